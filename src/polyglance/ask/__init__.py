@@ -1,0 +1,1 @@
+"""Grounded answers about a photo."""

@@ -1,0 +1,29 @@
+"""The `polyglance` command. Each subcommand imports its models inside its function, so `--help` stays instant."""
+
+import sys
+
+import typer
+
+from polyglance.errors import PolyglanceError
+from polyglance.terminal import say
+
+app = typer.Typer(
+    help="Ask about a photo, or pick the right one, in your own language.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+evaluate = typer.Typer(help="Score a benchmark.", no_args_is_help=True)
+app.add_typer(evaluate, name="eval")
+
+
+def main() -> None:
+    try:
+        app(prog_name="polyglance")
+    except PolyglanceError as error:
+        say(f"Error: {error}", "red")
+        sys.exit(1)
+    except OSError as error:
+        say(f"Error: {error.filename or 'a file'} could not be used: {error.strerror or error}.", "red")
+        sys.exit(1)

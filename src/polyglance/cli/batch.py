@@ -1,0 +1,140 @@
+"""Running many rows in order, in bounded memory, into a file that an interrupted run can resume."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from polyglance.errors import InputError
+from polyglance.files import replacing, sha256
+from polyglance.processes import chunks, gather, is_main_process, shared_map
+from polyglance.tables import read_json, spreadsheet_safe
+from polyglance.terminal import progress_bar, say
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+
+def json_line(record: Record) -> str:
+    # A file name that is not valid Unicode is escaped rather than lost.
+    return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
+
+
+def print_json(record: Record) -> None:
+    sys.stdout.write(json_line(record))
+
+
+def run_identity(*inputs: object) -> str:
+    """A digest of all that decides a run's output. A file counts by its contents, a folder by where it is."""
+
+    def describe(value: object) -> str:
+        return (sha256(value) if value.is_file() else str(value.resolve())) if isinstance(value, Path) else str(value)
+
+    return hashlib.sha256(json.dumps(inputs, default=describe).encode()).hexdigest()
+
+
+@dataclass
+class _Bookmark:
+    """How much of an output file is whole, and whose it is. It lives beside the file."""
+
+    identity: str
+    rows: int = 0
+    size: int = 0
+    failed: int = 0
+
+
+class Output:
+    """A JSON Lines or CSV file that belongs to one input. `columns` are the CSV's."""
+
+    def __init__(self, path: Path, identity: str, columns: Sequence[str]) -> None:
+        self.path = path
+        self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
+        self._bookmark_path = path.with_name(f".{path.name}.progress")
+        # Only the main process writes, so its view of the file counts.
+        bookmark = gather(self._resume(identity) if is_main_process() else None)[0]
+        if bookmark is None:
+            raise InputError(f"{path} already holds something else. Choose another --out, or delete it.")
+        self.done = bookmark
+
+    def append(self, records: list[Record]) -> None:
+        if not self.done.size:
+            self._mark()
+        content = self._format(records).encode(errors="backslashreplace")
+        with self.path.open("ab") as file:
+            file.truncate(self.done.size)  # Drops whatever an interrupted run left half written.
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        self.done.rows += len(records)
+        self.done.size += len(content)
+        self.done.failed += sum("error" in record for record in records)
+        self._mark()
+
+    def _resume(self, identity: str) -> _Bookmark | None:
+        size = self.path.stat().st_size if self.path.exists() else 0
+        if not size:
+            return _Bookmark(identity)
+        bookmark = _Bookmark(**read_json(self._bookmark_path)) if self._bookmark_path.exists() else None
+        return bookmark if bookmark and bookmark.identity == identity and bookmark.size <= size else None
+
+    def _mark(self) -> None:
+        with replacing(self._bookmark_path) as scratch:
+            scratch.write_text(json.dumps(asdict(self.done)))
+
+    def _format(self, records: list[Record]) -> str:
+        if self._columns is None:
+            return "".join(map(json_line, records))
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if not self.done.size:
+            text.write("\ufeff")  # Without this mark, Excel does not read the file as UTF-8.
+            writer.writerow(self._columns)
+        writer.writerows([_cell(record.get(column)) for column in self._columns] for record in records)
+        return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return spreadsheet_safe(value) if isinstance(value, str) else value
+
+
+def run_rows(
+    rows: Iterable[T],
+    work: Callable[[list[T]], list[Record]],
+    output: Output | None,
+    *,
+    total: int | None = None,
+    chunk: int = 128,
+    show: Callable[[Record], None] = print_json,
+) -> int:
+    """Turn each row into one record, for `output` or else `show`, and return how many are errors.
+
+    Under `accelerate launch` the chunks are dealt out to the processes, and the main one writes.
+    """
+    done, failed = (output.done.rows, output.done.failed) if output else (0, 0)
+    if output and done:
+        say(f"{output.path} already has {done:,} rows of this input; going on from there.")
+    with progress_bar(show=output is not None or not sys.stdout.isatty()) as bar:
+        task = bar.add_task("Working", total=total, completed=done)
+        for records in shared_map(work, chunks(islice(rows, done, None), chunk)):
+            failed += sum("error" in record for record in records)
+            bar.advance(task, len(records))
+            if not is_main_process():
+                continue
+            if output:
+                output.append(records)
+            else:
+                for record in records:
+                    show(record)
+                sys.stdout.flush()
+    if failed and output:
+        say(f"{failed:,} rows failed; each has an `error` in {output.path}.", "yellow")
+    return failed

@@ -1,0 +1,1 @@
+"""Word lists, phrasebooks, language detection and the reader."""

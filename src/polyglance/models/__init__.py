@@ -1,0 +1,1 @@
+"""The frozen models, behind two small protocols."""

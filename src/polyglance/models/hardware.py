@@ -1,0 +1,66 @@
+"""Choosing a device and a number format, and making frozen layers fast on it."""
+
+import os
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from polyglance.errors import InputError
+from polyglance.processes import process_count, process_group
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The named device; else this process's own under `accelerate launch`; else CUDA, an Apple GPU or the CPU."""
+    if name in (None, "auto"):
+        if process_count() > 1:
+            return torch.device(process_group().device)
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {name!r} is not available here. Use cpu, or leave the device out.") from error
+
+
+def choose_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware computes in it, unless `POLYGLANCE_BFLOAT16=0`; emulating it is far slower."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        capabilities = torch.cpu.get_capabilities()
+        native = device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return torch.bfloat16 if native and os.environ.get("POLYGLANCE_BFLOAT16") != "0" else torch.float32
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """Mixed precision for training float32 weights, on hardware that has bfloat16."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=choose_dtype(device) == torch.bfloat16)
+
+
+class PackedLinear(nn.Module):
+    """A frozen linear layer whose weight is laid out once for oneDNN, instead of on every call. No gradient."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 256)
+        self.bias = None if linear.bias is None else linear.bias.detach().clone()
+
+    def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
+        fused = ("gelu", [], "none") if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x.to(self.packed.dtype), self.packed, self.bias, *fused)
+
+
+def linear_gelu(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """gelu(layer(x)), in one pass over memory when the layer is packed."""
+    return layer(x, gelu=True) if isinstance(layer, PackedLinear) else F.gelu(layer(x))
+
+
+def pack_linears(module: nn.Module) -> None:
+    """Swap each linear layer on an x86 CPU for a packed one. The module can then only run inference."""
+    if not torch.backends.mkldnn.is_available() or torch.cpu.get_capabilities().get("architecture") != "x86_64":
+        return
+    for parent in [parent for parent in module.modules() if not isinstance(parent, nn.Linear)]:
+        for name in [name for name, child in parent.named_children() if type(child) is nn.Linear]:
+            if getattr(parent, name).weight.is_cpu:
+                setattr(parent, name, PackedLinear(getattr(parent, name)))

@@ -1,0 +1,39 @@
+"""Which pack serves a language: one that was named, else one that the user taught, else a shipped one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from polyglance.errors import PackError
+from polyglance.files import data_folder
+from polyglance.packs.format import MANIFEST, Pack, open_pack
+from polyglance.terminal import say
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+def taught_folder() -> Path:
+    return data_folder() / "packs"
+
+
+def find_packs(task: str, named: Sequence[str | os.PathLike[str]] = ()) -> list[Pack]:
+    """The packs for "ask" or "pick", in order of precedence. Among taught packs the newest comes first.
+
+    A named pack must open. A taught one that does not is reported and passed over, so it cannot stop other languages.
+    """
+    packs = [open_pack(Path(folder)) for folder in named]
+    for pack in packs:
+        if pack.manifest.task != task:
+            raise PackError(f"The pack {pack.folder} is for `{pack.manifest.task}`, not `{task}`.")
+    taught = sorted(taught_folder().glob(f"[!.]*/{MANIFEST}"), key=lambda path: -path.stat().st_mtime)
+    for manifest in [*taught, *sorted(SHIPPED.glob(f"*/{MANIFEST}"))]:
+        try:
+            packs.append(open_pack(manifest.parent))
+        except PackError as error:
+            say(f"Skipped: {error}", "yellow")
+    return [pack for pack in packs if pack.manifest.task == task]
+
+
+def by_language(packs: Sequence[Pack]) -> dict[str, Pack]:
+    """Each language's first pack."""
+    return {code: pack for pack in reversed(packs) for code in pack.manifest.languages}

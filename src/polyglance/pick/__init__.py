@@ -1,0 +1,1 @@
+"""Finding the photo that a phrase means."""
