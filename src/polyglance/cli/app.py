@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from polyglance.cli.teach import teach
 from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
 
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
+app.command()(teach)
 evaluate = typer.Typer(help="Score a benchmark.", no_args_is_help=True)
 app.add_typer(evaluate, name="eval")
 

@@ -13,6 +13,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 _LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_LETTER}(?:{_LETTER}|[\p{{M}}\u200c\u200d])*", regex.V1)
 _IS_UNSPACED = regex.compile(_UNSPACED)
+_ENGLISH = regex.compile(r"\{\w\}|[\p{L}\p{N}]+(?:['’](?!s\b)\p{L}+)?|['’]s\b", regex.IGNORECASE)
 _CODE = regex.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*")
 # Arabic and Persian keyboards give different code points for the same letters.
 SAME_LETTER = {"ي": "ی", "ى": "ی", "ك": "ک", "ё": "е", "’": "'"}
@@ -43,3 +44,8 @@ def language_code(code: str) -> str:
     if not _CODE.fullmatch(plain):
         raise LanguageError(f"{code[:40]!r} is not a language code. Use one such as de, sw or pt-br.")
     return plain
+
+
+def english_words(text: str) -> list[tuple[str, Span]]:
+    """The lower-case words of English text or of a phrasebook frame. A possessive 's and a slot each count as one."""
+    return [(m[0] if m[0][0] == "{" else m[0].lower().replace("’", "'"), m.span()) for m in _ENGLISH.finditer(text)]

@@ -1,0 +1,51 @@
+"""The reader's objective: write the English, and point from each piece at the tokens that it came from."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from polyglance.language.reader import Reader, Tokenized
+from polyglance.language.reader_network import END, MAX_TOKENS, START
+from polyglance.language.words import folded_words
+from polyglance.models.bert import Ragged
+from polyglance.teaching.switching import Example
+
+_POINTING_WEIGHT = 0.2
+
+
+def reading_losses(reader: Reader, examples: Sequence[Example], questions: Sequence[Tokenized]) -> dict[str, Tensor]:
+    network, device = reader.network, reader.encoder.device
+    encodings = [reader.english_tokenizer.encode(example.english) for example in examples]
+    pieces = [encoding.ids[: MAX_TOKENS - 1] for encoding in encodings]
+    previous, layout = Ragged.of([[START, *ids] for ids in pieces], device)
+    targets, _ = Ragged.of([[*ids, END] for ids in pieces], device)
+    source = reader.source(questions)
+    encoded = network.encode(source)
+    states = network.decode(encoded, source.layout, previous, layout)
+    losses = {"reading": F.cross_entropy(network.logits(states), targets)}
+
+    linked = [
+        (row, piece, token)
+        for row, (example, question, encoding) in enumerate(zip(examples, questions, encodings, strict=True))
+        for offsets in [encoding.offsets[: MAX_TOKENS - 1]]
+        for english, text in example.links
+        for piece, (start, _) in enumerate(offsets)
+        if english[0] <= start < english[1]
+        for token, span in enumerate(question.spans)
+        if span[0] < text[1] and text[0] < span[1]
+    ]
+    if linked:
+        pointers = network.pointers(layout.pad(states), layout.pad(targets), encoded, source.layout)
+        wanted = torch.zeros_like(pointers, dtype=torch.bool)
+        wanted[tuple(torch.tensor(linked, device=device).T)] = True
+        mass = pointers.masked_fill(~wanted, -1e4).logsumexp(-1)
+        losses["pointing"] = -_POINTING_WEIGHT * mass[wanted.any(-1)].mean()
+    return losses
+
+
+def word_f1(reading: str, english: str) -> float:
+    got, wanted = Counter(folded_words(reading)), Counter(folded_words(english))
+    return 2 * (got & wanted).total() / max(1, got.total() + wanted.total())
