@@ -43,3 +43,51 @@ class Answer:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A ranked photo. `similarity` is a cosine; `probability` sums to 1 over all candidates, listed or not."""
+
+    image: str
+    similarity: float
+    probability: float
+
+
+@dataclass(frozen=True)
+class Sense:
+    """A meaning that the phrase may have, with its share of belief. Pass `id` as `sense` to insist on it."""
+
+    id: str
+    words: tuple[str, ...]
+    gloss: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The photos for one phrase, best first, and how the phrase was read.
+
+    `word` is the word taken as ambiguous and `senses` its meanings, likeliest first. `understood_as` is the English
+    that was searched for beside a phrase in another language. `pack` names the pack whose weights read the phrase.
+    `truncated` says that the model could not read the whole phrase and gloss. `skipped` explains each photo left out.
+    """
+
+    id: str | None
+    phrase: str
+    language: str
+    word: str | None
+    gloss: str | None
+    understood_as: str | None
+    senses: tuple[Sense, ...]
+    pack: str | None
+    truncated: bool
+    ranking: tuple[Match, ...]
+    skipped: tuple[str, ...]
+
+    @property
+    def best(self) -> Match:
+        return self.ranking[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,6 +1,6 @@
-"""What `ask` needs of a model."""
+"""What `ask` and `pick` need of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -43,3 +43,39 @@ class AnswerModel(Protocol):
 
     def answer(self, photo: Any, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
         """Answer each question about an encoded photo, from the lower-case English `choices` if given."""
+
+
+class MatchingModel(Protocol):
+    """A model that puts texts and photos in one space. Vectors are float32 rows of length 1, on the CPU."""
+
+    name: str
+    """What a pack made for this model records as its base model."""
+
+    @property
+    def photo_identity(self) -> str:
+        """Changes whenever photo vectors would, and is known without loading anything."""
+
+    @property
+    def text_identity(self) -> str:
+        """The same for every copy of the text tower, wherever it is stored."""
+
+    @property
+    def logit_scale(self) -> float:
+        """The model's own factor from cosines to logits."""
+
+    @property
+    def photo_size(self) -> int:
+        """A photo may be decoded with its short side as small as this."""
+
+    def adapt(self, learned: Mapping[str, Any]) -> Any:
+        """A pack's tensors as `weights` for `encode_texts`. The model itself does not change."""
+
+    def encode_texts(self, texts: Sequence[str], weights: Any = None) -> Any: ...
+
+    def would_cut(self, text: str) -> bool:
+        """Whether the end of this text is past what the model reads."""
+
+    def prepare_photo(self, photo: Image.Image) -> Any:
+        """An RGB photo, made small enough to wait for its batch."""
+
+    def encode_photos(self, prepared: Sequence[Any]) -> Any: ...
