@@ -24,6 +24,8 @@ class Reply:
 
     answers: tuple[tuple[str, float], ...]
     regions: tuple[Region, ...]
+    kind: str | None = None
+    """The question's type, from a model that decides it first, as MDETR does."""
 
 
 class AnswerModel(Protocol):
