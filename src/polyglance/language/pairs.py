@@ -76,7 +76,7 @@ def _read_columns(path: Path, words: bool = False) -> list[Record]:
     """(line number, [English, translation]), whatever the separator, header, title and order of the columns."""
     lines = ["" if line.lstrip('" ').startswith("#") else line for line in read_lines(path)]
     delimiter = _delimiter(path, [line for line in lines if line.strip()][:_SAMPLE], words)
-    if delimiter == " ":  # MUSE's form: the first space or tab ends the English word.
+    if delimiter == " " or (words and delimiter == "\t" and _mixes_separators(lines)):  # MUSE's form.
         records = [(number, line.split(None, 1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
         records = list(read_records(lines, delimiter))
@@ -122,6 +122,12 @@ def _delimiter(path: Path, sample: list[str], words: bool) -> str:
     if not usual and sample:
         raise InputError(f"{path} does not have two columns. Separate English and its translation with a tab.")
     return "\t" if "\t" in usual or not usual else max(usual, key=lambda d: (widths[d].count(2), d == ";"))
+
+
+def _mixes_separators(lines: list[str]) -> bool:
+    """Whether single English words are followed by a tab on most lines, but by a space on many others."""
+    spaced = [("\t" in line) for line in lines if " " in line.partition("\t")[0].strip()]
+    return len(spaced) > 20 and not any(spaced)
 
 
 def _header(records: list[Record]) -> tuple[int, tuple[int, int]] | None:
