@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from polyglance.models.bert import Ragged
+from polyglance.models.bert import Ragged, attention
 
 PAD, UNKNOWN, START, END = range(4)
 MAX_TOKENS = 128
@@ -68,7 +68,7 @@ class _Block(nn.Module):
         x = x + self.out(mixed.flatten(1))
         if memory:
             query = layout.heads(self.split(self.query(self.norms[2](x))))
-            x = x + self.mix(layout.unpad(F.scaled_dot_product_attention(query, *memory).transpose(1, 2)).flatten(1))
+            x = x + self.mix(layout.unpad(attention(query, *memory).transpose(1, 2)).flatten(1))
         return x + self.down(F.gelu(self.up(self.norms[1](x))))
 
 
@@ -147,7 +147,7 @@ class ReaderNetwork(nn.Module):
             for index, block in enumerate(blocks):
                 q, *new = (part[:, :, None] for part in block.project(x))
                 past[index] = [torch.cat(pair, 2) for pair in zip(past[index], new, strict=True)] if step else new
-                mixed = F.scaled_dot_product_attention(q, past[index][0], past[index][1])
+                mixed = attention(q, past[index][0], past[index][1])
                 x = block.finish(x, mixed, layout, memories[index])
             x = self.decoder_norm(x)
             scores = self.logits(x).float().log_softmax(-1)

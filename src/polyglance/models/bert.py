@@ -39,6 +39,19 @@ class BertConfig:
         return cls(**{field.name: config[field.name] for field in fields(cls) if field.name in config})
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
+    """Attention over [batch, heads, tokens, head width]; `mask` is true where a key may be seen.
+
+    On a CPU the fused kernel is set up anew for each length, which for short texts costs more than it saves.
+    """
+    if not q.is_cpu or q.shape[2] == 1:
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout)
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
+    if mask is not None:
+        scores = scores + torch.zeros_like(mask, dtype=scores.dtype).masked_fill(~mask, -1e4)
+    return F.dropout(scores.softmax(-1), dropout) @ v
+
+
 class Ragged:
     """Where each sequence lies in a flat tensor."""
 
@@ -72,8 +85,8 @@ class Ragged:
         return None if self.even else self.mask[:, None, None]
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, causal: bool = False, dropout: float = 0.0) -> Tensor:
-        mask = None if causal else self.key_mask
-        mixed = F.scaled_dot_product_attention(*map(self.heads, (q, k, v)), mask, dropout, is_causal=causal)  # type: ignore[call-arg,misc]
+        mask = torch.ones_like(self.mask[0]).expand(self.mask.shape[1], -1).tril() if causal else self.key_mask
+        mixed = attention(self.heads(q), self.heads(k), self.heads(v), mask, dropout)
         return self.unpad(mixed.transpose(1, 2))
 
 

@@ -1,6 +1,6 @@
 """Filling a module from a safetensors file without ever holding two copies of it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
@@ -14,11 +14,18 @@ _REOPEN_BYTES = 100_000_000
 
 
 def load_frozen(
-    module: nn.Module, path: Path, device: torch.device, dtype: torch.dtype, pack: bool, mapped: Collection[str] = ()
+    module: nn.Module,
+    path: Path,
+    device: torch.device,
+    dtype: torch.dtype,
+    pack: bool,
+    mapped: Collection[str] = (),
+    tied: Mapping[str, str] | None = None,
 ) -> None:
     """Load every parameter of a module built on the meta device, and freeze it.
 
-    On a CPU, the `mapped` tables stay in the file, so only the rows that are used take memory.
+    On a CPU, the `mapped` tables stay in the file, so only the rows that are used take memory. `tied` names the
+    tensor that a checkpoint stores in place of each of some others.
     """
     try:
         file, read = safe_open(path, "pt"), 0
@@ -26,7 +33,7 @@ def load_frozen(
             if name in mapped and device.type == "cpu":
                 tensor = safe_open(path, "pt").get_tensor(name)
             else:
-                tensor = file.get_tensor(name).to(device, dtype, copy=True)
+                tensor = file.get_tensor((tied or {}).get(name, name)).to(device, dtype, copy=True)
                 if (read := read + tensor.numel() * 4) > _REOPEN_BYTES:  # Closing gives the mapped pages back.
                     file, read = safe_open(path, "pt"), 0
             if tensor.shape != expected.shape:

@@ -86,6 +86,7 @@ def train(lesson: Lesson, budget: Budget, checkpoint: Path | None = None) -> Rep
     for group in groups:
         group.setdefault("initial_lr", group["lr"])
 
+    torch.set_flush_denormal(True)  # Vanishing probabilities otherwise slow a CPU down severalfold.
     lesson.model.train()
     saved_at = report.seconds
     with progress_bar() as bar:

@@ -17,7 +17,7 @@ from polyglance.teaching.request import Request
 from polyglance.teaching.switching import Example, Switcher
 
 FEWEST_ENTRIES = 50
-_LONGEST_SENTENCE = 120
+_LONGEST_SENTENCE = 70
 
 
 @dataclass

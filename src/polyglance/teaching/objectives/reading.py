@@ -25,7 +25,7 @@ def reading_losses(reader: Reader, examples: Sequence[Example], questions: Seque
     source = reader.source(questions)
     encoded = network.encode(source)
     states = network.decode(encoded, source.layout, previous, layout)
-    losses = {"reading": F.cross_entropy(network.logits(states), targets)}
+    losses = {"reading": F.cross_entropy(network.logits(states).float(), targets)}
 
     linked = [
         (row, piece, token)

@@ -1,0 +1,1 @@
+"""BLIP for visual question answering (Li et al. 2022), driven layer by layer, with evidence."""
