@@ -1,10 +1,24 @@
 """What `ask` and `pick` return. `to_dict` gives the object that the command and the server print."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from polyglance.images import ImageSource
 
 Box = tuple[float, float, float, float]
 Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Query:
+    """One question for `Answerer.ask_many`. `name` is what to call a photo that is not given by its path."""
+
+    image: "ImageSource"
+    question: str
+    lang: str | None = None
+    id: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True)

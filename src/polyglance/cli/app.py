@@ -4,6 +4,9 @@ import sys
 
 import typer
 
+from polyglance.cli.ask import ask
+from polyglance.cli.evaluate_ask import grounding, xgqa
+from polyglance.cli.setup import download, languages
 from polyglance.cli.teach import teach
 from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
@@ -15,8 +18,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
+app.command()(ask)
 app.command()(teach)
+app.command()(languages)
+app.command()(download)
 evaluate = typer.Typer(help="Score a benchmark.", no_args_is_help=True)
+evaluate.command()(xgqa)
+evaluate.command()(grounding)
 app.add_typer(evaluate, name="eval")
 
 

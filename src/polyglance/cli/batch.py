@@ -112,19 +112,20 @@ def run_rows(
     output: Output | None,
     *,
     total: int | None = None,
-    chunk: int = 128,
+    chunk: int | Callable[[Iterable[T]], Iterable[list[T]]] = 128,
     show: Callable[[Record], None] = print_json,
 ) -> int:
     """Turn each row into one record, for `output` or else `show`, and return how many are errors.
 
-    Under `accelerate launch` the chunks are dealt out to the processes, and the main one writes.
+    `chunk` is a number of rows, or a function that groups them. Under `accelerate launch` the chunks are dealt out to the processes, and the main one writes.
     """
     done, failed = (output.done.rows, output.done.failed) if output else (0, 0)
     if output and done:
         say(f"{output.path} already has {done:,} rows of this input; going on from there.")
     with progress_bar(show=output is not None or not sys.stdout.isatty()) as bar:
         task = bar.add_task("Working", total=total, completed=done)
-        for records in shared_map(work, chunks(islice(rows, done, None), chunk)):
+        rest = islice(rows, done, None)
+        for records in shared_map(work, chunks(rest, chunk) if isinstance(chunk, int) else chunk(rest)):
             failed += sum("error" in record for record in records)
             bar.advance(task, len(records))
             if not is_main_process():

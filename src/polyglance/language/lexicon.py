@@ -33,15 +33,19 @@ class Lexicon:
     """Pairs of (English, translation), most preferred first.
 
     English such as "orange (fruit juice)" is a sense: it is the answer's word when the question holds one of its cues.
+    A pair without English only says that a word belongs to the language.
     """
 
     def __init__(self, pairs: Iterable[Pair]) -> None:
+        self.words: set[str] = set()
         self.translations: dict[str, list[str]] = {}
         self._senses: dict[str, list[tuple[set[str], str]]] = {}
         self._english: dict[Key, list[str]] = {}
         for entry, translation in pairs:
             english, _, cues = (part.strip(" )") for part in entry.partition("("))
-            if not (key := folded_words(translation)):
+            key = folded_words(translation)
+            self.words.update(key)
+            if not key or not english:
                 continue
             if cues:
                 self._senses.setdefault(english, []).append((set(cues.split()), translation))
@@ -60,7 +64,6 @@ class Lexicon:
             for key in reversed(self._english)
             if len(key[-1]) - cut >= _SHORTEST_STEM + cut - 1
         }
-        self.words = frozenset(word for key in self._english for word in key)
 
     def __len__(self) -> int:
         return len(self._english)
@@ -78,6 +81,9 @@ class Lexicon:
         for form in (english, english.removesuffix("s"), english.removesuffix("es")):
             if form in self.translations and not english.isdigit():
                 return self.translations[form][0]
+        parts = english.split(" and ")
+        if len(parts) == 2 and all(part in self.translations for part in (*parts, "and")):
+            return " ".join(self.translations[part][0] for part in (parts[0], "and", parts[1]))
         return english
 
     def matches(self, text: str) -> list[Match]:

@@ -1,5 +1,6 @@
 """The reader: a question in any taught language becomes English, with each word tied to where it came from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,6 +36,12 @@ class Reading:
     english: str
     links: tuple[tuple[Span, Span], ...]
     log_probabilities: tuple[float, ...]
+
+    @property
+    def trust(self) -> float:
+        """How likely it is that the reading asks what the question asked."""
+        mean = sum(self.log_probabilities) / len(self.log_probabilities)
+        return 1 / (1 + math.exp(-4 - 4 * mean))
 
     def source_span(self, span: Span) -> Span | None:
         """The characters of the question that some of the English came from."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from polyglance.errors import InputError
 from polyglance.language.lexicon import Lexicon
 from polyglance.language.pairs import Pair, read_dictionary, read_phrasebook, read_sentences
-from polyglance.language.words import english_words, folded_words, word_spans
+from polyglance.language.words import english_words, fold, folded_words, word_spans
 from polyglance.teaching.alignment import find_endings, link_words, mine_pairs
 from polyglance.teaching.english import QuestionVarier
 from polyglance.teaching.request import Request
@@ -75,6 +75,11 @@ class Stream:
         dictionary = sorted(material.dictionary, key=lambda pair: -counts[pair[0], folded_words(pair[1])])
         self.word_list = [pair for pair in material.words if pair[1]] + (dictionary if keep_dictionary else [])
         self.lexicon = Lexicon(self.word_list)
+        own = (*material.frames, *self._questions, *(sentences if keep_dictionary else ()))
+        seen = {text[slice(*span)].lower() for _, text in own for span in word_spans(text)}
+        self.word_list += [
+            ("", word) for word in sorted(seen) if fold(word) not in self.lexicon.words
+        ]  # For detection.
         self.wide_lexicon = self.lexicon if keep_dictionary else listed
         self._linker = Lexicon([*self.entries, *mined])
 

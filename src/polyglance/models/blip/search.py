@@ -1,7 +1,6 @@
 """Finding each question's likeliest answers, open or from a closed list, for a whole batch at once."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -23,7 +22,7 @@ class Choices:
     """A closed answer set, as a tree of tokens."""
 
     def __init__(self, answers: Mapping[Tokens, str], device: torch.device) -> None:
-        self.answers = answers
+        self.answers, self.listed = answers, frozenset(answers.values())
         following: dict[Tokens, dict[int, None]] = {}
         for tokens in answers:
             for length, token in enumerate(tokens):
@@ -39,9 +38,17 @@ class _Path:
 
 
 def search(
-    network: BlipNetwork, states: Tensor, layout: Ragged, choices: Choices | None, adapters: nn.ModuleDict | None
-) -> list[dict[str, float]]:
-    """Beam search: each question's answers with their probabilities. Closed answers share all the probability."""
+    network: BlipNetwork,
+    states: Tensor,
+    layout: Ragged,
+    count: int,
+    choices: Choices | None = None,
+    adapters: nn.ModuleDict | None = None,
+) -> tuple[list[dict[str, float]], Tensor]:
+    """Beam search for the first `count` questions' answers and probabilities; closed answers share all of it.
+
+    Also gives every question's yes logit, which is all that a probe needs.
+    """
     decoder, device = network.text_decoder.bert, network.device
     memory, mask = network.question_memory(states, layout), layout.key_mask
     beams = {question: [_Path((), 0.0)] for question in range(len(layout.lengths))}
@@ -57,13 +64,16 @@ def search(
         past[layer] = torch.cat([past[layer][0][parents], k], 2), torch.cat([past[layer][1][parents], v], 2)
         return attention(q[:, :, None], *past[layer])[:, :, 0]
 
-    while beams:
+    while True:
         paths = [path for beam in beams.values() for path in beam]
         step, parents = len(paths[0].tokens), torch.tensor([path.parent for path in paths], device=device)
         last = torch.tensor([path.tokens[-1] if step else network.answer_start for path in paths], device=device)
         cross = read_questions(memory, mask, Ragged([len(beam) for beam in beams.values()], device))
         hidden = decoder(decoder.embeddings(last, torch.full_like(last, step)), remember, cross, adapters)[-1]
-        options = iter(enumerate(_options(network.predict(hidden).log_softmax(-1), paths, choices, network)))
+        logits = network.predict(hidden)
+        if not step:
+            yes_logits, logits, paths = network.yes_logits(logits), logits[:count], paths[:count]
+        options = iter(enumerate(_options(logits.log_softmax(-1), paths, choices, network) if paths else ()))
 
         for question, beam in beams.items():
             grown = []
@@ -75,20 +85,22 @@ def search(
             passed_over[question] += sum(math.exp(path.score) for path in ranked[len(kept) :])
             finished[question] = [path for path in kept if path.tokens[-1] == network.answer_end]
             beams[question] = [path for path in kept if path.tokens[-1] != network.answer_end]
+        if not any(beams.values()):
+            break
         if not all(beams.values()):
             going = torch.tensor([bool(beam) for beam in beams.values()], device=device)
             memory, mask = [(k[going], v[going]) for k, v in memory], mask if mask is None else mask[going]
             beams = {question: beam for question, beam in beams.items() if beam}
 
     results = []
-    for paths, rest in zip(finished, passed_over, strict=True):
+    for paths, rest in zip(finished[:count], passed_over, strict=False):
         total = max(1e-300, sum(math.exp(path.score) for path in paths) + rest) if choices else 1.0
-        answers: Counter[str] = Counter()
+        answers: dict[str, float] = {}
         for path in paths:
             text = choices.answers[path.tokens] if choices else _spell(network, path.tokens)
-            answers[text] += math.exp(path.score) / total  # type: ignore[assignment]
-        results.append(dict(answers))
-    return results  # type: ignore[return-value]
+            answers[text] = answers.get(text, 0) + math.exp(path.score) / total
+        results.append(answers)
+    return results, yes_logits
 
 
 def _options(

@@ -169,7 +169,7 @@ def _material(request: Request, language: str, start: Pack | None) -> Material:
     if not material.dictionary and not material.words:
         if not (path := start.word_list(language) if start else None):
             raise InputError(f"Teaching {language} needs words. Give a --dictionary or a --phrasebook.")
-        material.words = read_word_list(path)
+        material.words = [pair for pair in read_word_list(path) if pair[0]]
     return material
 
 

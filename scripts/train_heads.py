@@ -1,0 +1,107 @@
+"""Rebuild the small English parts that sit on frozen BLIP. See docs/methods.md for the data that it expects.
+
+python scripts/train_heads.py data                 # all three parts, in order
+python scripts/train_heads.py data --part boxes
+"""
+
+import json
+import random
+from pathlib import Path
+
+import torch
+import typer
+
+from polyglance.benchmarks.grounding import read_boxes
+from polyglance.models.blip.network import BlipNetwork
+from polyglance.models.catalog import ANSWERS
+from polyglance.models.hardware import choose_device
+from polyglance.packs.finding import SHIPPED
+from polyglance.packs.format import Manifest, write_pack
+from polyglance.teaching.card import card_files
+from polyglance.teaching.english import Question, read_questions
+from polyglance.teaching.heads.boxes import BoxLesson, View, make_view
+from polyglance.teaching.heads.detector import DETECTOR, detect
+from polyglance.teaching.heads.phrases import PhraseLesson
+from polyglance.teaching.heads.things import Things, harvest
+from polyglance.teaching.loop import Budget, Lesson, train
+from polyglance.teaching.stream import is_held_out
+from polyglance.terminal import track
+
+CREDITS = {
+    "gqa": "GQA, Hudson and Manning 2019 (CC BY 4.0)",
+    "vqav2": "VQAv2, Goyal et al. 2017 (CC BY 4.0)",
+    "wordnet": "WordNet 3.0, Princeton University (WordNet licence)",
+    "coco": "COCO, Lin et al. 2014 (boxes CC BY 4.0)",
+    "genome": f"Visual Genome, Krishna et al. 2017 (CC BY 4.0); boxes model-labelled by {DETECTOR} (Apache-2.0)",
+    "xgqa": "xGQA's English train_25, Pfeiffer et al. 2022 (CC BY 4.0)",
+}
+
+
+def english(data: Path) -> list[Question]:
+    questions = [q for name in ("gqa", "vqav2") for q in read_questions(data / f"english/{name}.jsonl.gz")]
+    return [question for question in questions if not is_held_out(question.text)]
+
+
+def box_views(network: BlipNetwork, data: Path, wordnet: Path, scratch: Path) -> tuple[list[View], list[View]]:
+    """Training and held-out views. Photos on which boxes are scored are left out."""
+    scoring = ("coco/val", "coco/referring", "genome/named_objects", "genome/referring")
+    scored = {name for file in scoring for name in read_boxes(data / f"{file}.jsonl")}
+    if not (detected := scratch / "detected.jsonl").exists():
+        texts = [question.text for question in english(data)]
+        counts = harvest(Things(wordnet, texts), texts)[0]
+        nouns = [noun for noun, _ in counts.most_common(700) if not noun.endswith("s") or noun[:-1] not in counts]
+        names = sorted({question.image for question in read_questions(data / "genome/questions.jsonl")} - scored)
+        rows = detect([data / "genome/images" / name for name in names], nouns, network.device)
+        detected.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    coco = {name: objects for name, objects in read_boxes(data / "coco/train.jsonl").items() if name not in scored}
+    categories = sorted({phrase for objects in coco.values() for phrase in objects})
+    photos = [(data / "coco/images" / n, o, [c for c in categories if c not in o]) for n, o in coco.items()]
+    held_out, photos = photos[:40], photos[40:]
+    labelled = [(data / "genome/images" / name, objects, []) for name, objects in read_boxes(detected).items()]
+    rng = random.Random(0)
+    jobs = [(*photo, crop) for crop in (None, rng, rng, rng) for photo in photos]
+    jobs += [(*photo, crop) for crop in (None, rng) for photo in labelled]
+    return tuple(
+        [view for job in track(part, "Encoding") if (view := make_view(network, ANSWERS.photo_size, *job))]
+        for part in (jobs, [(*photo, crop) for crop in (None, rng) for photo in held_out])
+    )
+
+
+def save(part: str, lesson: Lesson, steps: int, sources: list[str], out: Path) -> None:
+    report = train(lesson, Budget(steps=steps))
+    manifest = Manifest(
+        task="blip",
+        method=part,
+        languages=[],
+        base_model=ANSWERS.name,
+        settings={"photo_size": ANSWERS.photo_size, "steps": steps},
+        data=[{"input": "english", "file": name, "licence": CREDITS[name]} for name in sources],
+        scores={"before": report.before, "after": report.after},
+        licence="CC BY-SA 4.0",
+    )
+    tensors = {name: tensor.half() for name, tensor in lesson.model.state_dict().items()}
+    write_pack(out / f"blip-{part}", manifest, tensors, card_files(manifest, report), overwrite=True)
+    print(part, report.after)
+
+
+def main(
+    data: Path,
+    part: list[str] = ["phrases", "boxes", "answers"],  # noqa: B006
+    wordnet: Path = Path("/usr/share/wordnet"),
+    scratch: Path = Path("build"),
+    out: Path = SHIPPED,
+) -> None:
+    torch.manual_seed(0)
+    scratch.mkdir(exist_ok=True)
+    network = BlipNetwork.load(ANSWERS.name, choose_device())
+    if "phrases" in part:
+        questions = english(data)
+        lesson = PhraseLesson(network, Things(wordnet, [question.text for question in questions]), questions)
+        save("phrases", lesson, 1200, ["gqa", "vqav2", "wordnet"], out)
+    if "boxes" in part:
+        save("boxes", BoxLesson(*box_views(network, data, wordnet, scratch)), 1600, ["coco", "genome"], out)
+
+
+if __name__ == "__main__":
+    typer.run(main)

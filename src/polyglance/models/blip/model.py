@@ -1,0 +1,150 @@
+"""BLIP as an `AnswerModel`: questions, and probes for the things that they name, run as one batch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from polyglance.errors import LimitError, ModelError
+from polyglance.models.blip.boxes import Scene, attention_maps, instances
+from polyglance.models.blip.heads import Heads
+from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
+from polyglance.models.blip.phrases import Thing
+from polyglance.models.blip.positions import Found, Position, asked_position, place
+from polyglance.models.blip.probes import Probe, tokenize_probes
+from polyglance.models.blip.search import Choices, search
+from polyglance.models.protocols import Region, Reply
+from polyglance.processes import chunks
+
+_BATCH = 64
+_MOST_PROBES_KEPT = 1000
+# Further instances of a thing are shown if they are nearly as good as its best.
+_RUNNER_UP_SHARE = 0.7
+
+
+@dataclass
+class BlipPhoto:
+    """An encoded photo, and the things already looked for in it."""
+
+    encoded: EncodedPhoto
+    scene: Scene | None
+    found: dict[Probe, Found] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A question before the answer head has ranked its answers. `states` are the question encoder's."""
+
+    answers: dict[str, float]
+    things: list[Thing]
+    position: Position | None
+    states: Tensor
+
+
+class BlipModel:
+    """Without `heads` it is plain BLIP: the same speed-ups, but no evidence."""
+
+    def __init__(self, network: BlipNetwork, heads: Heads | None, name: str, photo_size: int) -> None:
+        self.network, self.heads, self.name, self.photo_size = network, heads, name, photo_size
+        self._choices = lru_cache(maxsize=8)(self._make_choices)
+
+    def check_question(self, question: str) -> None:
+        limit = self.network.text_encoder.config.max_position_embeddings
+        if (length := len(self.network.tokenize([question])[0])) > limit:
+            raise LimitError(f"The question has {length} tokens; {self.name} reads at most {limit}. Shorten it.")
+
+    @torch.no_grad()
+    def encode_photo(self, photo: Image.Image) -> BlipPhoto:
+        encoded = self.network.encode_photo(photo, self.photo_size)
+        return BlipPhoto(encoded, self.heads.boxes.scene(encoded.patches) if self.heads else None)
+
+    @torch.no_grad()
+    def answer(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
+        replies: list[Reply] = []
+        for batch in chunks(questions, _BATCH):
+            drafts = self.draft(photo, batch, choices)
+            if self.heads:
+                replies += self._finish(self.heads, photo, drafts, self._choices(choices).listed if choices else None)
+            else:
+                replies += [Reply(tuple(sorted(d.answers.items(), key=lambda item: -item[1])), ()) for d in drafts]
+        return replies
+
+    @torch.no_grad()
+    def draft(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None) -> list[Draft]:
+        if len(photo.found) > _MOST_PROBES_KEPT:
+            photo.found.clear()
+        things = self.heads.parser.things(self.network, questions) if self.heads else [[] for _ in questions]
+        answers, states = self._run(photo, questions, [thing for each in things for thing in each], choices)
+        return [
+            Draft(found, named, asked_position(named, _placed(photo, named)), state)
+            for found, named, state in zip(answers, things, states, strict=False)
+        ]
+
+    def _finish(
+        self, heads: Heads, photo: BlipPhoto, drafts: list[Draft], allowed: frozenset[str] | None
+    ) -> list[Reply]:
+        """Rank the answers, then look for the things that answer."""
+        ranked = [heads.answers.rank(draft.answers, draft.position, allowed) for draft in drafts]
+        things = [list(draft.things) for draft in drafts]
+        asking = [(row, i) for row, each in enumerate(things) for i, thing in enumerate(each) if not thing.noun]
+        if asking:
+            parsed = heads.parser.things(self.network, [ranked[row][0][0] for row, _ in asking])
+            for (row, index), named in zip(asking, parsed, strict=True):
+                if named and named[0].noun:
+                    things[row][index] = replace(things[row][index], modifiers=named[0].modifiers, noun=named[0].noun)
+            self._run(photo, [], [things[row][index] for row, index in asking], None)
+        return [
+            Reply(answers, _regions(each, _placed(photo, each))) for answers, each in zip(ranked, things, strict=True)
+        ]
+
+    def _run(
+        self, photo: BlipPhoto, questions: Sequence[str], things: list[Thing], choices: tuple[str, ...] | None
+    ) -> tuple[list[dict[str, float]], Sequence[Tensor]]:
+        """One pass through BLIP: answers the questions, and adds the things to `photo.found`."""
+        network = self.network
+        probes = [p for p in dict.fromkeys((t.modifiers, t.noun) for t in things if t.noun) if p not in photo.found]
+        if not questions and not probes:
+            return [], []
+        probe_tokens, weights = tokenize_probes(network, probes)
+        embedded, layout = network.embed([*network.tokenize(questions), *probe_tokens])
+        queries: list[Tensor] = []
+        states = network.encode_questions(embedded, layout, [(photo.encoded, len(embedded))], queries=queries)
+        if not states.isfinite().all():
+            raise ModelError(f"{self.name} gave numbers that are not finite. Download it again, or use --device cpu.")
+        closed = self._choices(choices) if choices else None
+        answers, yes_logits = search(network, states, layout, len(questions), closed, self._adapters)
+        if probes and self.heads and photo.scene:
+            maps = attention_maps(photo.encoded, [q[-weights.shape[1] :] for q in queries], weights)
+            quality, boxes = self.heads.boxes(maps, [(photo.scene, len(probes))])
+            presence = self.heads.boxes.present(yes_logits[len(questions) :], quality).tolist()
+            photo.found |= zip(probes, map(Found, presence, instances(quality, boxes)), strict=True)
+        return answers, states.split(layout.lengths)
+
+    @property
+    def _adapters(self) -> nn.ModuleDict | None:
+        return self.heads.answers.adapters if self.heads else None
+
+    def _make_choices(self, choices: tuple[str, ...]) -> Choices:
+        tokens = {self.network.answer_ids(choice): choice for choice in reversed(choices)}
+        return Choices(tokens, self.network.device)
+
+
+def _placed(photo: BlipPhoto, things: list[Thing]) -> list[Found | None]:
+    return place(things, [photo.found.get((thing.modifiers, thing.noun)) for thing in things])
+
+
+def _regions(things: list[Thing], placed: list[Found | None]) -> tuple[Region, ...]:
+    regions = []
+    for thing, found in zip(things, placed, strict=True):
+        if found and found.presence > 0:
+            best, presence = max(found.instances[0].quality, 1e-9), 1 / (1 + math.exp(-found.presence))
+            regions += [
+                Region(thing.span, instance.box, presence * instance.quality / best)
+                for instance in found.instances
+                if instance.quality >= _RUNNER_UP_SHARE * best
+            ]
+    return tuple(regions)
