@@ -10,6 +10,7 @@ from pathlib import Path
 
 from polyglance.ask.choices import Choice, check_answers, resolve_choices
 from polyglance.ask.photos import RecentPhotos, Seen, photo_key
+from polyglance.ask.xmdetr import with_pack
 from polyglance.errors import InputError, PolyglanceError
 from polyglance.images import ImageSource, source_name
 from polyglance.language.reader import Reader, Reading, Tokenized
@@ -58,6 +59,7 @@ class Answerer:
         self._model, self._keep_photos = model, keep_photos
         self._encoder = cache(lambda name: MultilingualEncoder(self.device, name))
         self._readers: dict[Path, Reader] = {}
+        self._model_for = cache(self._language_model)
         self._choices = lru_cache(maxsize=32)(self._resolve_choices)
         self._lock = threading.Lock()
 
@@ -104,9 +106,16 @@ class Answerer:
     def _reader(self, language: str) -> Reader | None:
         if not (pack := self.languages.packs.get(language)) or pack.manifest.method != "reader":
             return None
+        if self._model and getattr(self.model, "multilingual", False):  # A checkpoint that reads the language itself.
+            return None
         if pack.folder not in self._readers:
             self._readers[pack.folder] = Reader.load(pack, self._encoder(pack.manifest.base_model))
         return self._readers[pack.folder]
+
+    def _language_model(self, language: str) -> AnswerModel:
+        if (pack := self.languages.packs.get(language)) and pack.manifest.method == "xmdetr":
+            return with_pack(self.model, pack, self.languages.lexicon(language))
+        return self.model
 
     def _read(self, jobs: list[_Job], closed: tuple[str, ...] | None) -> None:
         """Give each job its language, choices and reading, or its error. A repeated question is read once."""
@@ -135,18 +144,18 @@ class Answerer:
         return resolve_choices(answers, lexicon, read)
 
     def _answer(self, jobs: list[_Job], seen: Seen | PolyglanceError) -> None:
-        by_choices: dict[tuple[str, ...], dict[str, list[_Job]]] = {}
+        by_choices: dict[tuple[AnswerModel, tuple[str, ...]], dict[str, list[_Job]]] = {}
         for job in jobs:
             try:
                 if isinstance(seen, PolyglanceError):
                     raise seen
-                self.model.check_question(job.text)
-                by_choices.setdefault(tuple(job.choices), {}).setdefault(job.text, []).append(job)
+                (model := self._model_for(job.language)).check_question(job.text)
+                by_choices.setdefault((model, tuple(job.choices)), {}).setdefault(job.text, []).append(job)
             except InputError as error:
                 job.result = error
-        for choices, by_text in by_choices.items():
+        for (model, choices), by_text in by_choices.items():
             assert isinstance(seen, Seen)
-            replies = self.model.answer(seen.encoded, list(by_text), choices or None)
+            replies = model.answer(seen.encoded, list(by_text), choices or None)
             for reply, group in zip(replies, by_text.values(), strict=True):
                 for job in group:
                     job.result = self._result(job, reply, seen.size)

@@ -1,6 +1,7 @@
 """From what the user gave as `--model` to a model that answers."""
 
 import hashlib
+from pathlib import Path
 
 import torch
 
@@ -8,6 +9,7 @@ from polyglance.models.blip.heads import Heads
 from polyglance.models.blip.model import BlipModel
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.catalog import ANSWERS
+from polyglance.models.mdetr.model import MdetrModel
 from polyglance.models.protocols import AnswerModel
 from polyglance.terminal import say
 
@@ -15,6 +17,8 @@ _DEFAULT_FINGERPRINT = "dd35823a3757"
 
 
 def load_answer_model(model: str | None, device: torch.device) -> AnswerModel:
+    if model and (path := Path(model).expanduser()).is_file():
+        return MdetrModel(path, device)
     network = BlipNetwork.load(model or ANSWERS.name, device)
     if (name := blip_name(network)) == ANSWERS.name:
         return BlipModel(network, Heads.load(device), name, ANSWERS.photo_size or network.native_size)

@@ -34,7 +34,7 @@ class Question:
     links: tuple[Link, ...] | None = None
 
 
-def read_questions(path: Path) -> list[Question]:
+def read_questions(path: Path, boxes: bool = True) -> list[Question]:
     """Read any of the three forms. GQA's `train_…json` gets its boxes from a `train_sceneGraphs.json` beside it."""
     if ".json" not in (suffix.lower() for suffix in path.suffixes):
         rows = read_strict_table(path, ["question"], ["image", "answer"])
@@ -42,7 +42,12 @@ def read_questions(path: Path) -> list[Question]:
     else:
         stored = read_json(path)
         try:
-            questions = list(_from_mdetr(stored) if "annotations" in stored else _from_gqa(stored, _scene_graphs(path)))
+            if "annotations" in stored:
+                questions = list(_from_mdetr(stored, boxes))
+            else:
+                questions = list(_from_gqa(stored, _scene_graphs(path) if boxes else {}))
+        except InputError:
+            raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"a record has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is neither GQA's questions nor MDETR's annotations: {cause}.") from error
@@ -63,14 +68,14 @@ def _scene_graphs(questions: Path) -> dict[str, Any]:
     return read_json(path) if path else {}
 
 
-def _from_mdetr(stored: dict[str, Any]) -> Iterator[Question]:
+def _from_mdetr(stored: dict[str, Any], boxes: bool) -> Iterator[Question]:
     links = defaultdict(list)
     for each in stored["annotations"]:
         spans = tuple((int(start), int(end)) for start, end in each["tokens_positive"])
         links[each["image_id"]].append(Link(_box(*each["bbox"]), spans))
     for each in stored["images"]:
         # A file with no box at all is of a split without scene graphs, such as test-dev.
-        own = tuple(links[each["id"]]) if stored["annotations"] else None
+        own = tuple(links[each["id"]]) if boxes and stored["annotations"] else None
         yield _question(each["caption"], each["file_name"], each.get("answer"), each.get("question_type"), own)
 
 

@@ -37,8 +37,11 @@ class PackLesson(Lesson):
     def learned(self) -> Learned: ...
 
 
-def teach(request: Request, out: Path | None = None, overwrite: bool = False) -> tuple[Path, Report]:
-    """Teach a pack and return its folder. After an interruption, the same request resumes."""
+def teach(request: Request, out: Path | None = None, overwrite: bool = False, **loaded: Any) -> tuple[Path, Report]:
+    """Teach a pack and return its folder. After an interruption, the same request resumes.
+
+    `loaded` goes to the recipe's `plan`, for runs in one process that share a model.
+    """
     if METHODS.get(request.method) != request.task:
         methods = " or ".join(method for method, task in METHODS.items() if task == request.task)
         raise InputError(f"The method {request.method} does not teach `{request.task}`. Use {methods}.")
@@ -54,7 +57,7 @@ def teach(request: Request, out: Path | None = None, overwrite: bool = False) ->
     folder.parent.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(request.seed)
-    lesson: PackLesson = recipe.plan(request)
+    lesson: PackLesson = recipe.plan(request, **loaded)
     checkpoint = folder.with_name(f".{folder.name}.{request.fingerprint()}.checkpoint")
     report = train(lesson, Budget(request.minutes, request.steps, request.seed), checkpoint)
     if is_main_process():

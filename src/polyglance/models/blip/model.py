@@ -50,7 +50,7 @@ class BlipModel:
 
     def __init__(self, network: BlipNetwork, heads: Heads | None, name: str, photo_size: int) -> None:
         self.network, self.heads, self.name, self.photo_size = network, heads, name, photo_size
-        self._choices = lru_cache(maxsize=8)(self._make_choices)
+        self.choices = lru_cache(maxsize=8)(self._make_choices)
 
     def check_question(self, question: str) -> None:
         limit = self.network.text_encoder.config.max_position_embeddings
@@ -68,7 +68,7 @@ class BlipModel:
         for batch in chunks(questions, _BATCH):
             drafts = self.draft(photo, batch, choices)
             if self.heads:
-                replies += self._finish(self.heads, photo, drafts, self._choices(choices).listed if choices else None)
+                replies += self._finish(self.heads, photo, drafts, self.choices(choices).listed if choices else None)
             else:
                 replies += [Reply(tuple(sorted(d.answers.items(), key=lambda item: -item[1])), ()) for d in drafts]
         return replies
@@ -83,6 +83,13 @@ class BlipModel:
             Draft(found, named, asked_position(named, _placed(photo, named)), state)
             for found, named, state in zip(answers, things, states, strict=False)
         ]
+
+    @torch.no_grad()
+    def locate(self, photo: BlipPhoto, texts: Sequence[str]) -> list[tuple[Region, ...]]:
+        """The evidence for the things that English texts name, without answering them."""
+        things = self.heads.parser.things(self.network, texts) if self.heads else [[] for _ in texts]
+        self._run(photo, [], [thing for each in things for thing in each], None)
+        return [_regions(each, _placed(photo, each)) for each in things]
 
     def _finish(
         self, heads: Heads, photo: BlipPhoto, drafts: list[Draft], allowed: frozenset[str] | None
@@ -115,7 +122,7 @@ class BlipModel:
         states = network.encode_questions(embedded, layout, [(photo.encoded, len(embedded))], queries=queries)
         if not states.isfinite().all():
             raise ModelError(f"{self.name} gave numbers that are not finite. Download it again, or use --device cpu.")
-        closed = self._choices(choices) if choices else None
+        closed = self.choices(choices) if choices else None
         answers, yes_logits = search(network, states, layout, len(questions), closed, self._adapters)
         if probes and self.heads and photo.scene:
             maps = attention_maps(photo.encoded, [q[-weights.shape[1] :] for q in queries], weights)
