@@ -6,6 +6,8 @@ import typer
 
 from polyglance.cli.ask import ask
 from polyglance.cli.evaluate_ask import grounding, xgqa
+from polyglance.cli.evaluate_pick import retrieval, semeval
+from polyglance.cli.pick import pick
 from polyglance.cli.setup import download, languages
 from polyglance.cli.teach import teach
 from polyglance.errors import PolyglanceError
@@ -19,12 +21,15 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 app.command()(ask)
+app.command()(pick)
 app.command()(teach)
 app.command()(languages)
 app.command()(download)
 evaluate = typer.Typer(help="Score a benchmark.", no_args_is_help=True)
 evaluate.command()(xgqa)
 evaluate.command()(grounding)
+evaluate.command()(semeval)
+evaluate.command()(retrieval)
 app.add_typer(evaluate, name="eval")
 
 

@@ -66,6 +66,10 @@ class MatchingModel(Protocol):
         """The model's own factor from cosines to logits."""
 
     @property
+    def multilingual(self) -> bool:
+        """Whether it reads more than English without a pack."""
+
+    @property
     def photo_size(self) -> int:
         """A photo may be decoded with its short side as small as this."""
 

@@ -1,0 +1,72 @@
+"""What `pick` knows of each language: the words of both tasks' packs, wordnet files, and taught weights."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from polyglance.errors import PackError
+from polyglance.language.detection import Detector
+from polyglance.language.lexicon import Lexicon
+from polyglance.language.pairs import read_word_list
+from polyglance.models.protocols import MatchingModel
+from polyglance.packs.finding import find_packs
+from polyglance.packs.format import Pack
+from polyglance.pick.wordnet import read_lemmas
+
+IDENTITY = "text_identity"
+
+
+def fits(pack: Pack, model: MatchingModel) -> bool:
+    """Whether a pack was taught for this model. A copy in a folder counts, as its weights tell."""
+    names = (pack.manifest.base_model, model.name)
+    comparable = names[0] == names[1] or any(Path(name).is_absolute() for name in names)
+    return comparable and pack.manifest.settings.get(IDENTITY) == model.text_identity
+
+
+def require_fit(pack: Pack, model: MatchingModel) -> None:
+    if not fits(pack, model):
+        pack.require_base(model.name)
+        raise PackError(f"The pack {pack.folder} was taught for other weights of {model.name}. Teach it again.")
+
+
+class Languages:
+    """Each language's files are read when it is first used. Word lists serve any model; weights only their own."""
+
+    def __init__(
+        self, model: MatchingModel, named: Sequence[str | os.PathLike[str]], wordnet: str | os.PathLike[str] | None
+    ) -> None:
+        self._model = model
+        self._packs = find_packs("pick", named)
+        for pack in self._packs[: len(named)]:
+            require_fit(pack, model)
+        self._word_packs = [*self._packs, *find_packs("ask")]
+        lemmas = read_lemmas(Path(wordnet)).words if wordnet else {}
+        self.wordnet = Lexicon((synset, word) for synset, words in lemmas.items() for word in words)
+        """From the words of the given wordnet file to synset ids."""
+        self._words, self._weights = cache(self._read_words), cache(self._read_weights)
+        self._codes = [code for pack in self._word_packs for code in pack.manifest.languages]
+        self.detector = Detector(self._codes, self.words)
+
+    def words(self, language: str) -> Lexicon:
+        return self._words(self._served_as(language))
+
+    def taught(self, language: str) -> tuple[Pack | None, Any]:
+        """The pack that reads a language with this model, and its weights."""
+        code = self._served_as(language)
+        for position, pack in enumerate(self._packs):
+            if code in pack.manifest.languages and fits(pack, self._model):
+                return pack, self._weights(position)
+        return None, None
+
+    def _served_as(self, language: str) -> str | None:
+        """The code itself if a pack has it, else its plain language: "pt" serves "pt-br"."""
+        return next((code for code in (language, language.partition("-")[0]) if code in self._codes), None)
+
+    def _read_words(self, code: str | None) -> Lexicon:
+        paths = [path for pack in self._word_packs if code and (path := pack.word_list(code))]
+        return Lexicon(pair for path in paths for pair in read_word_list(path) if "{" not in pair[0])
+
+    def _read_weights(self, position: int) -> Any:
+        return self._model.adapt(self._packs[position].tensors())
