@@ -11,14 +11,22 @@ from pathlib import Path
 import torch
 import typer
 
+from polyglance.ask.choices import read_answers
 from polyglance.benchmarks.grounding import read_boxes
+from polyglance.language.words import folded_words
+from polyglance.models.blip.answers import AnswerHead
+from polyglance.models.blip.boxes import BoxHead
+from polyglance.models.blip.heads import Heads, load_part
+from polyglance.models.blip.model import BlipModel
 from polyglance.models.blip.network import BlipNetwork
+from polyglance.models.blip.phrases import PhraseParser
 from polyglance.models.catalog import ANSWERS
-from polyglance.models.hardware import choose_device
+from polyglance.models.hardware import choose_device, choose_dtype
 from polyglance.packs.finding import SHIPPED
 from polyglance.packs.format import Manifest, write_pack
 from polyglance.teaching.card import card_files
-from polyglance.teaching.english import Question, read_questions
+from polyglance.teaching.english import GRAMMAR_WORDS, Question, read_questions
+from polyglance.teaching.heads.answers import AnswerLesson, Case, draft_cases
 from polyglance.teaching.heads.boxes import BoxLesson, View, make_view
 from polyglance.teaching.heads.detector import DETECTOR, detect
 from polyglance.teaching.heads.phrases import PhraseLesson
@@ -68,6 +76,28 @@ def box_views(network: BlipNetwork, data: Path, wordnet: Path, scratch: Path) ->
     )
 
 
+def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Case]]:
+    """Training and held-out cases, split by photo. Each photo also gets everyday questions that fit it."""
+    device, dtype = network.device, choose_dtype(network.device)
+    boxes = load_part(BoxHead(), "boxes", device).to(dtype)
+    heads = Heads(load_part(PhraseParser(), "phrases", device), boxes, AnswerHead().to(device, dtype))
+    model = BlipModel(network, heads, ANSWERS.name, ANSWERS.photo_size)
+    by_word: dict[str, list[str]] = {}
+    for question in read_questions(data / "english/vqav2.jsonl.gz"):
+        for word in () if is_held_out(question.text) else set(folded_words(question.text)) - GRAMMAR_WORDS:
+            by_word.setdefault(word, []).append(question.text)
+    by_photo: dict[Path, list[Question]] = {}
+    for file, folder in (("genome/questions.jsonl", "genome/images"), ("xgqa/en/train_25.json", "xgqa/images")):
+        for question in read_questions(data / file):
+            by_photo.setdefault(data / folder / question.image, []).append(question)
+    rng, parts = random.Random(0), ([], [])
+    for index, (photo, questions) in enumerate(track(by_photo.items(), "Encoding", len(by_photo))):
+        words = [word for q in questions for word in folded_words(f"{q.text} {q.answer}") if word in by_word]
+        everyday = [rng.choice(by_word[rng.choice(words)]) for _ in range(min(12, 2 * len(questions)) if words else 0)]
+        parts[index % 5 == 0].extend(draft_cases(model, photo, questions, everyday))
+    return parts
+
+
 def save(part: str, lesson: Lesson, steps: int, sources: list[str], out: Path) -> None:
     report = train(lesson, Budget(steps=steps))
     manifest = Manifest(
@@ -101,6 +131,10 @@ def main(
         save("phrases", lesson, 1200, ["gqa", "vqav2", "wordnet"], out)
     if "boxes" in part:
         save("boxes", BoxLesson(*box_views(network, data, wordnet, scratch)), 1600, ["coco", "genome"], out)
+    if "answers" in part:
+        cases, choices = answer_cases(network, data), read_answers(data / "xgqa/gqa_answer2id_by_type.json")
+        lesson = AnswerLesson(BlipNetwork.load(ANSWERS.name, network.device, pack=False), *cases, choices)
+        save("answers", lesson, 200, ["gqa", "xgqa", "vqav2"], out)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from polyglance.cli.evaluate_ask import grounding, xgqa
 from polyglance.cli.evaluate_pick import retrieval, semeval
 from polyglance.cli.pick import pick
 from polyglance.cli.setup import download, languages
-from polyglance.cli.teach import teach
+from polyglance.cli.teach import teach, template
 from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.command()(ask)
 app.command()(pick)
 app.command()(teach)
+app.command()(template)
 app.command()(languages)
 app.command()(download)
 evaluate = typer.Typer(help="Score a benchmark.", no_args_is_help=True)

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from polyglance.cli import options
 from polyglance.errors import InputError
+from polyglance.files import replacing
 from polyglance.language.words import language_code
 from polyglance.processes import is_main_process
 from polyglance.tables import read_lines
@@ -114,3 +115,20 @@ def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any
         except tomllib.TOMLDecodeError:
             settings[name.strip()] = value  # A bare word.
     return settings
+
+
+def template(
+    out: Annotated[Path, Argument(help="The file to write, such as phrasebook.tsv.")],
+    lines: Annotated[int, Option(min=1, help="How many lines to translate.")] = 1000,
+    dictionary: Annotated[Path | None, Option(help="Words that this dictionary has come later.")] = None,
+) -> None:
+    """Write a phrasebook for a speaker to fill in, most useful lines first."""
+    from polyglance.language.pairs import read_dictionary
+    from polyglance.teaching.template import phrasebook_template
+
+    if out.exists():
+        raise InputError(f"{out} already exists, and may hold someone's work. Choose another name.")
+    translated = {english for english, _ in read_dictionary(dictionary)} if dictionary else set()
+    with replacing(out) as scratch:
+        scratch.write_text(phrasebook_template(lines, translated), "utf-8")
+    say(f"Wrote {out}. Fill it in with an editor or a spreadsheet, then give it to `teach` with --phrasebook.")

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from polyglance.errors import InputError
-from polyglance.language.lexicon import Lexicon
+from polyglance.language.lexicon import Lexicon, ending
 from polyglance.language.pairs import Pair, read_dictionary, read_phrasebook, read_sentences
 from polyglance.language.words import english_words, fold, folded_words, word_spans
 from polyglance.teaching.alignment import find_endings, link_words, mine_pairs
 from polyglance.teaching.english import QuestionVarier
 from polyglance.teaching.request import Request
-from polyglance.teaching.switching import Example, Switcher
+from polyglance.teaching.switching import Example, Switcher, inflected
 
 FEWEST_ENTRIES = 50
 _LONGEST_SENTENCE = 70
@@ -69,7 +69,7 @@ class Stream:
                 f"Only {len(set(self.entries))} entries for {self.language} translate everyday English words; teaching "
                 f"needs at least {FEWEST_ENTRIES}. Give a larger --dictionary, with English in one column."
             )
-        listed = Lexicon(self.entries)
+        listed = self._listed = Lexicon(self.entries)
         counts = _count_uses(real, listed)
         mined = mine_pairs([*real, *self._questions, *material.frames])
         dictionary = sorted(material.dictionary, key=lambda pair: -counts[pair[0], folded_words(pair[1])])
@@ -95,7 +95,7 @@ class Stream:
             translations.setdefault(entry, {}).setdefault(text, 0.08 * uses**0.5)
         self.switcher = Switcher(translations, material.frames, find_endings(real, listed))
         self._shares = {
-            self._question: min(0.3, len(self._questions) / 1500),
+            self._question: min(0.36, len(self._questions) / 1500),
             self._sentence: min(0.12 if self._questions else 0.2, len(self._sentences) / 10_000),
             self._entry: 0.08,
             self._nonsense: 0.01,
@@ -131,7 +131,15 @@ class Stream:
         links, english, edits = dict(example.links), example.english, []
         shared = Counter(links.values())
         for span, word in self._english.swaps(english, rng, rng.choice((0, 0.5, 0.9, 0.9))):
-            if span in links and shared[links[span]] == 1 and (text := self.switcher.translate(word, rng)):
+            if span in links and shared[links[span]] == 1 and (text := self.switcher.translate(word, rng, 0)):
+                old = example.text[slice(*links[span])]
+                if matches := self._listed.matches(old):  # The new word takes over the old one's ending.
+                    cut, added = ending(matches[-1], old)
+                    text = (
+                        inflected(text, cut, added)
+                        if fold(text).endswith(matches[-1].key[-1][-cut:] * bool(cut))
+                        else text
+                    )
                 english = english[: span[0]] + word + english[span[1] :]
                 edits.append((links[span], text))
         text = example.text

@@ -78,20 +78,16 @@ class Switcher:
     def has_frames(self) -> bool:
         return bool(self._frames)
 
-    def translate(self, english: str, rng: random.Random) -> str | None:
-        """One translation of a word or phrase, inflected at random as in real text. None if there is none."""
+    def translate(self, english: str, rng: random.Random, inflect: float = 1.0) -> str | None:
+        """One translation of a word or phrase, or None. With chance `inflect` it takes an ending as in real text."""
         words = _words(english)
         forms = (words, *((*words[:-1], stem) for stem in _stems(words[-1]))) if words else ()
         options = next((self._options[form] for form in forms if form in self._options), None)
         if not options:
             return None
         text = rng.choices(list(options), list(options.values()))[0]
-        folded = fold(text)
-        if folded and (endings := self._endings.get(folded[-1])):
-            cut, added = rng.choice(endings)
-            if (cut or added) and len(folded) - cut > 1:
-                return unicodedata.normalize("NFC", folded[: len(folded) - cut] + added)
-        return text
+        endings = self._endings.get(fold(text)[-1:])
+        return inflected(text, *rng.choice(endings)) if endings and rng.random() < inflect else text
 
     def coverage(self, english: str) -> float:
         """The share of a question's content words that can be translated."""
@@ -136,16 +132,17 @@ class Switcher:
         """Rewrite through the phrasebook's frames, which give natural word order."""
         return _example(english, self._rewrite(_words(english), 0, rng))
 
-    def _rewrite(self, words: Words, first: int, rng: random.Random) -> list[Piece]:
+    def _rewrite(self, words: Words, first: int, rng: random.Random, inflect: float = 0.5) -> list[Piece]:
         matches = self._matching(words) if len(words) > 1 and words not in self._options else []
         if not matches:
-            return self._phrases(words, first, rng)
+            return self._phrases(words, first, rng, inflect)
         frame, slots = matches[0] if rng.random() < 0.85 else rng.choice(matches[:3])
         pieces: list[Piece] = []
-        for part in _SLOT.split(rng.choice(frame.translations)):
+        parts = _SLOT.split(rng.choice(frame.translations))
+        for part, following in zip(parts, [*parts[1:], ""], strict=True):
             if part in slots:
                 start, end = slots[part]
-                pieces += self._rewrite(words[start:end], first + start, rng)
+                pieces += self._rewrite(words[start:end], first + start, rng, inflect * (not following[:1].strip()))
             elif part.strip():
                 attached = bool(pieces) and not part[0].isspace()  # A particle or ending written onto a slot.
                 pieces.append(("\b" * attached + part.strip(), range(0)))
@@ -161,13 +158,13 @@ class Switcher:
         matches.sort(key=lambda match: -match[0].rank)
         return [match for match in matches if match[0].rank > matches[0][0].rank - 50]
 
-    def _phrases(self, words: Words, first: int, rng: random.Random) -> list[Piece]:
+    def _phrases(self, words: Words, first: int, rng: random.Random, inflect: float = 1.0) -> list[Piece]:
         """Translate by longest phrase. A word without a translation stays English."""
         pieces, start = [], 0
         while start < len(words):
             ends = range(min(len(words), start + _LONGEST_PHRASE), start + 1, -1)
             end = next((end for end in ends if words[start:end] in self._options), start + 1)
-            text = self.translate(" ".join(words[start:end]), rng)
+            text = self.translate(" ".join(words[start:end]), rng, inflect if end == len(words) else inflect**2)
             pieces.append((words[start] if text is None else text, range(first + start, first + end)))
             start = end
         return pieces
@@ -176,6 +173,12 @@ class Switcher:
 @lru_cache(maxsize=50_000)
 def _words(english: str) -> Words:
     return tuple(word for word, _ in english_words(english))
+
+
+def inflected(text: str, cut: int, added: str) -> str:
+    folded = fold(text)
+    changes = (cut or added) and len(folded) - cut > 1
+    return unicodedata.normalize("NFC", folded[: len(folded) - cut] + added) if changes else text
 
 
 def _stems(word: str) -> list[str]:
