@@ -1,7 +1,9 @@
-"""From files, folders and photos in memory to a stream of vectors. Only files are cached."""
+"""From files, folders and photos in memory to a stream of vectors. Only files are cached on disk."""
 
 import hashlib
 import os
+import threading
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -71,11 +73,13 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
 
 
 class PhotoEncoder:
-    """With `progress`, long work shows a bar on a terminal."""
+    """With `progress`, long work shows a bar on a terminal. The last `keep` photos given as bytes stay encoded."""
 
-    def __init__(self, model: MatchingModel, progress: bool = False) -> None:
+    def __init__(self, model: MatchingModel, progress: bool = False, keep: int = 0) -> None:
         self._model = model
         self._progress = progress
+        self._keep, self._lock = keep, threading.Lock()
+        self._recent: OrderedDict[bytes, bytes] = OrderedDict()
 
     def stream(self, sources: Sequence[Source]) -> Iterator[Encoded]:
         """Vectors in the order of `sources`, a part at a time, so that a folder of any size fits in memory."""
@@ -145,7 +149,19 @@ class PhotoEncoder:
         return results
 
     def _from_memory(self, photos: list[NamedPhoto]) -> Encoded:
-        return _collect([name for name, _ in photos], self._encode([partial(tuple, photo) for photo in photos]))
+        keys = [hashlib.sha256(p).digest() if self._keep and isinstance(p, bytes) else b"" for _, p in photos]
+        with self._lock:
+            known = [self._recent.get(key) for key in keys]
+        new = iter(self._encode([partial(tuple, photo) for photo, row in zip(photos, known, strict=True) if not row]))
+        rows = [row or next(new) for row in known]
+        with self._lock:
+            for key, row in zip(keys, rows, strict=True):
+                if key and isinstance(row, bytes):
+                    self._recent[key] = row
+                    self._recent.move_to_end(key)
+            while len(self._recent) > self._keep:
+                self._recent.popitem(last=False)
+        return _collect([name for name, _ in photos], rows)
 
     def _encode(self, readers: Sequence[Any]) -> list[bytes | str]:
         """Each reader gives a (name, photo) when called, so that only the photos being decoded are in memory."""

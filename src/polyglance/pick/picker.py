@@ -25,11 +25,12 @@ PathLike = str | os.PathLike[str]
 
 
 class Picker:
-    """Finds the photos that a phrase means. It keeps nothing from one call to the next, and threads may share it.
+    """Finds the photos that a phrase means. No call changes another's result, and threads may share it.
 
     `model` is a CLIP or SigLIP hub name or folder, and `packs` come before the installed ones. `glosses` is "wordnet",
     "llm" (with `llm_url` and `llm_model`) or "none"; `prompt` is "translated", "glossed" or "phrase".
-    `wordnet` is an Open Multilingual Wordnet file in the phrases' language.
+    `wordnet` is an Open Multilingual Wordnet file in the phrases' language. The vectors of the last `keep_photos`
+    photos given as bytes stay in memory, at under 2 KB each.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Picker:
         llm_model: str | None = None,
         wordnet: PathLike | None = None,
         progress: bool = False,
+        keep_photos: int = 0,
     ) -> None:
         for value, kind in ((glosses, Glosses), (prompt, Prompt)):
             if value not in list(kind):
@@ -52,7 +54,7 @@ class Picker:
             raise InputError("A language model is asked only with --glosses llm. Add that, or leave --llm-url out.")
         llm = LanguageModel(llm_url, llm_model) if glosses == Glosses.llm else None
         self.model = ClipModel(model, device)
-        self._photos = PhotoEncoder(self.model, progress)
+        self._photos = PhotoEncoder(self.model, progress, keep_photos)
         self._encoder: MultilingualEncoder | None = None
         self._lock = threading.Lock()
         languages = Languages(self.model, packs, wordnet)
