@@ -18,3 +18,36 @@ def user_folders(tmp_path, monkeypatch):
     """Empty data and cache folders for one test."""
     monkeypatch.setenv("POLYGLANCE_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("POLYGLANCE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_blip(tmp_path_factory):
+    """A random BLIP's folder, and `transformers`' model with the same weights."""
+    from tiny import write_blip
+
+    folder = tmp_path_factory.mktemp("blip")
+    return folder, write_blip(folder)
+
+
+@pytest.fixture
+def stored_pack(monkeypatch):
+    """A tiny reader that was taught the invented language `zz`."""
+    from tiny import STORED
+
+    monkeypatch.chdir(STORED)
+    return STORED / "pack"
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run the command in this process: (exit status, standard output, standard error)."""
+    from polyglance.cli.app import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["polyglance", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

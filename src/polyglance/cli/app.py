@@ -1,6 +1,7 @@
 """The `polyglance` command. Each subcommand imports its models inside its function, so `--help` stays instant."""
 
 import sys
+import warnings
 
 import typer
 
@@ -8,7 +9,9 @@ from polyglance.cli.ask import ask
 from polyglance.cli.evaluate_ask import grounding, xgqa
 from polyglance.cli.evaluate_pick import retrieval, semeval
 from polyglance.cli.pick import pick
+from polyglance.cli.serve import serve
 from polyglance.cli.setup import download, languages
+from polyglance.cli.senses import senses
 from polyglance.cli.teach import teach, template
 from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
@@ -23,6 +26,8 @@ app = typer.Typer(
 app.command()(ask)
 app.command()(pick)
 app.command()(teach)
+app.command()(senses)
+app.command()(serve)
 app.command()(template)
 app.command()(languages)
 app.command()(download)
@@ -35,6 +40,7 @@ app.add_typer(evaluate, name="eval")
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # The error that follows says it better.
     try:
         app(prog_name="polyglance")
     except PolyglanceError as error:

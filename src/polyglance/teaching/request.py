@@ -54,7 +54,7 @@ class Request:
                 raise InputError(f"The {self.method} method has no setting {name!r}. It has: {', '.join(known)}.")
             expected = type(known[name])
             if known[name] is not None and type(value) is not expected and (type(value), expected) != (int, float):
-                raise InputError(f"The setting {name} must be a {expected.__name__}, like {known[name]!r}.")
+                raise InputError(f"The setting {name} must be of type {expected.__name__}, like {known[name]!r}.")
         return dataclasses.replace(defaults, **self.settings)  # type: ignore[type-var]
 
     def fingerprint(self) -> str:
