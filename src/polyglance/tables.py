@@ -39,7 +39,7 @@ def read_lines(path: Path, strict: bool = True) -> Iterator[str]:
                     raise InputError(f"{path}, line {number}, is over the limit of {MAX_LINE:,} characters a line.")
                 if (strict and "\ufffd" in line) or ((strict or number == 1) and "\0" in line):
                     raise InputError(f"{path}, line {number}, {_NOT_UTF8}")
-                yield line.removesuffix("\n")
+                yield "" if line.startswith("```") else line.removesuffix("\n")  # Pasted from a chat or a wiki.
     except (OSError, EOFError, zlib.error) as error:
         raise _unreadable(path, error) from error
 
@@ -148,7 +148,7 @@ def _delimited_rows(lines: Iterable[str], header: int, delimiter: str, names: li
 
 def _json_rows(lines: Iterable[str], columns: set[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not (line := line.strip().strip("[],")) or line.startswith(("#", "//")):
             continue
         try:
             record = json.loads(line)

@@ -1,5 +1,6 @@
 """The `polyglance` command. Each subcommand imports its models inside its function, so `--help` stays instant."""
 
+import io
 import sys
 import warnings
 
@@ -40,6 +41,8 @@ app.add_typer(evaluate, name="eval")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A pipe on Windows would otherwise refuse most of our languages.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # The error that follows says it better.
     try:
         app(prog_name="polyglance")

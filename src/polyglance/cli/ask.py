@@ -129,7 +129,9 @@ def _batch_rows(batch: Path, images: Path | None, lang: str | None) -> tuple[Ite
 
     if not batch.is_file():
         raise InputError(f"The batch file {batch} does not exist, or is not a plain file. Check the path.")
-    return (query(number, row) for number, row in enumerate(rows(), 1)), sum(1 for _ in rows())
+    if not (count := sum(1 for _ in rows())):
+        raise InputError(f"{batch} has no rows under its header. Add some.")
+    return (query(number, row) for number, row in enumerate(rows(), 1)), count
 
 
 def _chunks(rows: Iterable[Query | _BadRow], most_photos: int) -> Iterator[list[Query | _BadRow]]:

@@ -35,7 +35,7 @@ class Detector:
         foreign = max((p for code, p in guesses.items() if code not in bases), default=0.0)
         best, best_score = None, _ACCEPT
         for code in sorted(own, key=lambda code: -own[code]):
-            prior = 0.55 * own[code] - 0.45 * foreign
+            prior = 0.62 * own[code] - 0.45 * foreign
             if prior + 1 > best_score:  # Otherwise not even a full match could win, and its list stays unread.
                 known = self._words(code)
                 score = prior + sum(word in known or word.isdigit() for word in words) / max(1, len(words))

@@ -74,13 +74,13 @@ def common_english() -> frozenset[str]:
 
 def _read_columns(path: Path, words: bool = False) -> list[Record]:
     """(line number, [English, translation]), whatever the separator, header, title and order of the columns."""
-    lines = ["" if line.lstrip('" ').startswith("#") else line for line in read_lines(path)]
+    lines = ["" if line.lstrip('" ').startswith("#") else line.replace("\xa0", " ") for line in read_lines(path)]
     delimiter = _delimiter(path, [line for line in lines if line.strip()][:_SAMPLE], words)
     if delimiter == " " or (words and delimiter == "\t" and _mixes_separators(lines)):  # MUSE's form.
         records = [(number, line.split(None, 1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
         records = list(read_records(lines, delimiter))
-    while records and sum(map(bool, records[0][1])) < 2 and (len(records[0][1]) != 2 or words or _header(records)):
+    while records and sum(map(bool, records[0][1])) < 2 and (words or not _drops_a_word(records[0][1])):
         del records[0]  # A title.
     if not records:
         raise InputError(f"{path} has no pairs. Write English, a tab and the translation on each line.")
@@ -149,6 +149,10 @@ def _header(records: list[Record]) -> tuple[int, tuple[int, int]] | None:
             return position, (named[0], source[0]) if swapped else (source[0], named[0])
         break
     return None
+
+
+def _drops_a_word(cells: list[str]) -> bool:
+    return len(cells) == 2 and cells[0] in common_english()
 
 
 def _is_text(cells: list[str]) -> bool:

@@ -40,7 +40,7 @@ def is_unspaced(text: str) -> bool:
 
 def language_code(code: str) -> str:
     """A code in its plain form: "pt_BR" becomes "pt-br"."""
-    plain = code.strip().lower().replace("_", "-")
+    plain = fold(code).strip(" .").replace("_", "-")
     if not _CODE.fullmatch(plain):
         raise LanguageError(f"{code[:40]!r} is not a language code. Use one such as de, sw or pt-br.")
     return plain
