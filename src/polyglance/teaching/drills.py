@@ -84,7 +84,7 @@ class SwitchedQuestions:
             # Articles and particles that no dictionary gives must still be met, or they derail real questions.
             rng = random.Random(0)
             real, made = _shares(asked), _shares([self.draw(rng, 1.0).question.text for _ in range(_SAMPLE)])
-            missing = (word for word in sorted(real, key=lambda w: -real[w]) if real[w] > _EXCESS * made.get(word, 0))
+            missing = (w for w in sorted(real, key=lambda w: -real[w]) if real[w] > _EXCESS * made.get(w, 0))
             self._fillers = {word: real[word] - made.get(word, 0) for word in islice(missing, _FILLERS)}
 
     def draw(self, rng: random.Random, ratio: float) -> Drill:

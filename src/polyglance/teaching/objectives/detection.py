@@ -101,8 +101,8 @@ def _contrast(similarity: Tensor, positive: Tensor) -> Tensor:
 def answer_losses(answers: dict[str, Tensor], types: Tensor, wanted: Sequence[Tensor]) -> dict[str, Tensor]:
     """Unweighted cross-entropy of the type head, and of each type's head over the questions of that type.
 
-    `types` is each question's distribution over `TYPES`, and `wanted` its distribution over the answers of the likeliest
-    type. Labels are one-hot; a frozen teacher's are soft.
+    `types` is each question's distribution over `TYPES`, and `wanted` its distribution over the answers of the
+    likeliest type. Labels are one-hot; a frozen teacher's are soft.
     """
     losses, likeliest = {"type": F.cross_entropy(answers["type"], types)}, types.argmax(1).tolist()
     for position, name in enumerate(TYPES):
