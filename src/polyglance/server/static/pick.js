@@ -7,7 +7,7 @@ import { PHRASES, SAMPLES, samplePhoto } from "./samples.js";
 const MAX_PHOTOS = 200;
 const SIDE = 720;
 const TOP = 24;
-const SENSES_OPEN = 4;
+const SENSES_OPEN = { wide: 4, narrow: 1 }; // On a phone they push the photos down.
 const SENDERS = 3;
 
 const form = byId("pick-form");
@@ -131,16 +131,17 @@ function showReading({ phrase, language, understood_as: english, word, gloss, se
     const text = el("span", {}, el("b", {}, words.slice(0, 3).join(", ")), " ", el("span", {}, meaning));
     return el("label", { class: "sense" }, radio, text, el("small", {}, percent(weight)));
   });
-  const more = choices.splice(SENSES_OPEN);
+  const more = choices.splice(SENSES_OPEN[matchMedia("(max-width: 52rem)").matches ? "narrow" : "wide"]);
   const title = [gloss ? "The sense of " : "Choose a sense of ", el("q", {}, foreign(word ?? phrase, language))];
   fill(
     byId("reading"),
-    el("p", { class: "question", lang: language, dir: "auto" }, phrase),
     el(
       "p",
       { class: "understood" },
       el("span", { class: "tag" }, languageName(language)),
-      english && [" understood as ", el("q", {}, english)],
+      " ",
+      foreign(phrase, language),
+      english && [", understood as ", el("q", {}, english)],
     ),
     truncated && el("p", { class: "hint" }, "The text was longer than the model reads, so its end was cut."),
     gloss && !choices.length && el("p", { class: "hint" }, "Taken to mean ", el("q", {}, el("bdi", {}, gloss))),
@@ -150,7 +151,7 @@ function showReading({ phrase, language, understood_as: english, word, gloss, se
         {},
         el("legend", {}, title),
         choices,
-        more.length > 0 && el("details", {}, el("summary", {}, `${more.length} more`), more),
+        more.length > 0 && el("details", {}, el("summary", {}, `${more.length} other sense${more.length > 1 ? "s" : ""}`), more),
       ),
   ).hidden = false;
 }
