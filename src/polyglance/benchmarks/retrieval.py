@@ -51,12 +51,9 @@ def read_task(path: Path) -> Task:
 
 def retrieve(picker: "Picker", task: Task, language: str, images: Path) -> Outcome:
     """A photo is named by its path under `images`, with or without its suffix."""
-    from polyglance.images import find_photos
+    from polyglance.pick.photos import name_photos
 
-    paths = list(find_photos(images))
-    relative = [Path(path).relative_to(images) for path in paths]
-    by_name = {r.with_suffix("").as_posix(): p for r, p in zip(relative, paths, strict=True) if r.name}
-    by_name |= {r.as_posix(): p for r, p in zip(relative, paths, strict=True)}
+    by_name = name_photos(images)
     present = [instance for instance in task.instances if instance.gold in by_name]
     if not present:
         example = task.instances[0].gold if task.instances else "any"

@@ -18,6 +18,10 @@ from polyglance.pick.wordnet import read_lemmas
 IDENTITY = "text_identity"
 
 
+def synset_list_name(language: str) -> str:
+    return f"synsets/{language}.tsv"
+
+
 def fits(pack: Pack, model: MatchingModel) -> bool:
     """Whether a pack was taught for this model. A copy in a folder counts, as its weights tell."""
     names = (pack.manifest.base_model, model.name)
@@ -43,14 +47,18 @@ class Languages:
             require_fit(pack, model)
         self._word_packs = [*self._packs, *find_packs("ask")]
         lemmas = read_lemmas(Path(wordnet)).words if wordnet else {}
-        self.wordnet = Lexicon((synset, word) for synset, words in lemmas.items() for word in words)
-        """From the words of the given wordnet file to synset ids."""
+        self._given = [(synset, word) for synset, words in lemmas.items() for word in words]
+        self._synsets = cache(self._read_synsets)
         self._words, self._weights = cache(self._read_words), cache(self._read_weights)
         self._codes = [code for pack in self._word_packs for code in pack.manifest.languages]
         self.detector = Detector(self._codes, self.words)
 
     def words(self, language: str) -> Lexicon:
         return self._words(self._served_as(language))
+
+    def synsets(self, language: str) -> Lexicon:
+        """From words to the ids of their synsets."""
+        return self._synsets(self._served_as(language))
 
     def taught(self, language: str) -> tuple[Pack | None, Any]:
         """The pack that reads a language with this model, and its weights."""
@@ -67,6 +75,11 @@ class Languages:
     def _read_words(self, code: str | None) -> Lexicon:
         paths = [path for pack in self._word_packs if code and (path := pack.word_list(code))]
         return Lexicon(pair for path in paths for pair in read_word_list(path) if "{" not in pair[0])
+
+    def _read_synsets(self, code: str | None) -> Lexicon:
+        name = synset_list_name(code or "")
+        paths = [pack.file(name) for pack in self._packs if name in pack.checksums]
+        return Lexicon([*self._given, *(pair for path in paths for pair in read_word_list(path))])
 
     def _read_weights(self, position: int) -> Any:
         return self._model.adapt(self._packs[position].tensors())

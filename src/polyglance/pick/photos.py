@@ -61,6 +61,15 @@ def list_sources(photos: Photos) -> list[Source]:
     return sources
 
 
+def name_photos(folder: Path) -> dict[str, str]:
+    """The paths of a folder's photos, by their names under it, with and without the suffix."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Check --images.")
+    relative = {Path(path).relative_to(folder): path for path in find_photos(folder)}
+    stems = {name.with_suffix("").as_posix(): path for name, path in relative.items()}
+    return stems | {name.as_posix(): path for name, path in relative.items()}
+
+
 def _files(paths: Sequence[str]) -> Iterator[str]:
     """Every photo once, even if it lies in two of the folders."""
     places: dict[Path, str] = {}

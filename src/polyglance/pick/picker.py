@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from polyglance.errors import ImageError, InputError
 from polyglance.models.clip import ClipModel
@@ -89,30 +90,35 @@ class Picker:
         sources = list_sources(photos)
         if not readings:
             return []
-        queries = torch.stack([reading.vector for reading in readings]) * self.model.logit_scale
+        vectors = pad_sequence([reading.vectors for reading in readings], batch_first=True)
+        priors = pad_sequence([reading.weights for reading in readings], batch_first=True).log()[..., None]
+        lengths, scale = vectors.norm(dim=2, keepdim=True), self.model.logit_scale
         names: list[str] = []
         skipped: list[str] = []
-        logits, places = torch.empty(len(queries), 0), torch.empty(len(queries), 0, dtype=torch.long)
-        total = torch.full((len(queries),), -torch.inf, dtype=torch.float64)
+        # For each reading, the best photos so far: their logits, cosines and places in `names`.
+        kept = torch.empty(len(readings), 0, 3, dtype=torch.float64)
+        total = torch.full((len(readings),), -torch.inf, dtype=torch.float64)
         for part in self._photos.stream(sources):
             skipped += part.skipped
             if not part.names:
                 continue
-            new = queries @ part.vectors().T
-            total = total.logaddexp(new.double().logsumexp(1))
-            logits = torch.cat([logits, new], 1)
-            places = torch.cat([places, torch.arange(len(names), len(names) + new.shape[1]).expand_as(new)], 1)
+            products = vectors @ part.vectors().T
+            each = priors + scale * products
+            logits = each.double().logsumexp(1)
+            cosines = (products / lengths).gather(1, each.max(1, keepdim=True).indices)[:, 0]
+            places = torch.arange(len(names), len(names) + len(part.names)).expand_as(logits)
+            kept = torch.cat([kept, torch.stack([logits, cosines, places], 2)], 1)
+            kept = kept if top is None else _best(kept, top)
+            total = total.logaddexp(logits.logsumexp(1))
             names += part.names
-            if top is not None:
-                logits, places = _best(logits, places, top)
         if not names:
             where = f" in {sources[0]}" if len(sources) == 1 and isinstance(sources[0], str) else ""
             raise ImageError(skipped[0] if skipped else f"There are no photos{where}. Give photos or a folder of them.")
-        logits, places = _best(logits, places, top)
-        cosines, shares = logits / queries.norm(dim=1, keepdim=True), (logits - total[:, None]).exp()
+        kept = _best(kept, top)
+        kept[..., 0] = (kept[..., 0] - total[:, None]).exp()
         rankings = (
-            tuple(Match(names[place], round(cosine, 4), share) for place, cosine, share in zip(*row, strict=True))
-            for row in zip(places.tolist(), cosines.tolist(), shares.tolist(), strict=True)
+            tuple(Match(names[int(place)], round(cosine, 4), share) for share, cosine, place in row)
+            for row in kept.tolist()
         )
         left_out = tuple(skipped)
         return [
@@ -132,7 +138,7 @@ class Picker:
         return self._encoder.embed(texts)
 
 
-def _best(logits: Tensor, places: Tensor, top: int | None) -> tuple[Tensor, Tensor]:
-    """Each row's highest. Ties keep the photos' own order."""
-    order = logits.argsort(dim=1, descending=True, stable=True)[:, :top]
-    return logits.gather(1, order), places.gather(1, order)
+def _best(kept: Tensor, top: int | None) -> Tensor:
+    """Each reading's highest logits. Ties keep the photos' own order."""
+    order = kept[..., 0].argsort(dim=1, descending=True, stable=True)[:, :top]
+    return kept.take_along_dim(order[..., None], 1)

@@ -1,4 +1,7 @@
-"""From a phrase to one vector: a weighted mean of the phrase itself, its English, and its senses."""
+"""From a phrase to vectors: one for each thing that it may mean, blended from the phrase, its English and a sense.
+
+Keeping the meanings apart lets the photos have a say: a sense that no photo shows costs the others nothing.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,14 +25,13 @@ from polyglance.results import Pick, Sense
 from polyglance.terminal import say
 from polyglance.text import check_text
 
-# Chosen on ImageNet: English phrases for its ambiguous names, and class names in Hindi, Thai and Turkish.
+# Chosen on ImageNet: English phrases for its ambiguous names, and class names in Hindi and Turkish.
 _SENSE_SHARE = 0.75
-_FOREIGN_SENSE_SHARE = 0.5
-_ENGLISH_SHARE = 0.75
+_SENSE_SHARE_BESIDE_ENGLISH = 0.25
+_ENGLISH_SHARE = 0.85
 _NEUTRAL_SHARE = 2 / 3
-_AGREEMENT = 20.0
-_SENSES_ENCODED = 3
-_LEAST_WEIGHT = 0.1
+_SENSES_ENCODED = 4
+_LEAST_WEIGHT = 0.03
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Reading:
-    """A query's vector, and its result with no photos in it yet. The vector is shorter when its parts disagree."""
+    """A query's `vectors` [meanings, dimensions], their `weights`, and its result with no photos in it yet."""
 
-    vector: Tensor
+    vectors: Tensor
+    weights: Tensor
     pick: Pick
 
 
@@ -97,23 +100,36 @@ class QueryReader:
         choice = Choice() if gloss else self._choose(query, None if english else language)
         helped = bool(translation.readings or choice.coverage)
         text = prompt(language, query.phrase, gloss) if gloss else query.phrase
-        reading = self._as_written(replace(pick, gloss=gloss), text, helped)
-        vector, pick = reading.vector, reading.pick
-
-        if translation.readings:
-            readings = self._model.encode_texts(translation.readings)
-            weights = (_AGREEMENT * readings @ vector - torch.arange(1, len(readings) + 1).log()).softmax(0)
-            share = _ENGLISH_SHARE * translation.coverage if self._reads(pick) else 1.0
-            vector = vector.lerp(self._sharpened(weights @ readings), share)
-            pick = replace(pick, understood_as=translation.readings[int(weights.argmax())])
-        if choice.coverage:
-            share = (_SENSE_SHARE if english or query.sense else _FOREIGN_SENSE_SHARE) * choice.coverage
-            vector = vector.lerp(self._sharpened(self._sense_vector(choice)), share)
-            pick = replace(pick, gloss=choice.meanings[0].synset.definition)
         senses = tuple(
             Sense(m.synset.id, m.synset.words, m.synset.definition, round(m.weight, 4)) for m in choice.meanings
         )
-        return Reading(vector, replace(pick, word=choice.word or query.word, senses=senses))
+        reading = self._as_written(
+            replace(pick, word=choice.word or query.word, gloss=gloss, senses=senses), text, helped
+        )
+        if translation.readings:
+            reading = self._with_english(reading, translation)
+        if not translation.readings or query.sense:
+            return self._with_senses(reading, choice, _SENSE_SHARE)
+        # Where a word list has the whole phrase, its English says as much as a sense would.
+        whole = self._languages.words(language).english(query.phrase)
+        return reading if whole and not query.word else self._with_senses(reading, choice, _SENSE_SHARE_BESIDE_ENGLISH)
+
+    def _with_english(self, reading: Reading, translation: Translation) -> Reading:
+        english = self._sharpened(self._model.encode_texts(translation.readings))
+        share = _ENGLISH_SHARE * translation.coverage if self._reads(reading.pick) else 1.0
+        pick = replace(reading.pick, understood_as=" / ".join(translation.readings))
+        return Reading(reading.vectors.lerp(english, share), torch.ones(len(english)) / len(english), pick)
+
+    def _with_senses(self, reading: Reading, choice: Choice, share: float) -> Reading:
+        if not choice.coverage:
+            return reading
+        best, *others = choice.meanings[:_SENSES_ENCODED]
+        meanings = [best, *(meaning for meaning in others if meaning.weight > _LEAST_WEIGHT)]
+        texts = [text for meaning in meanings for text in sense_texts(meaning.synset, meaning.kind)]
+        senses = self._sharpened(self._model.encode_texts(texts).unflatten(0, (len(meanings), -1)).mean(1))
+        weights = torch.tensor([meaning.weight for meaning in meanings])
+        vectors = (reading.weights @ reading.vectors).lerp(senses, share * choice.coverage)
+        return Reading(vectors, weights / weights.sum(), replace(reading.pick, gloss=best.synset.definition))
 
     def _reads(self, pick: Pick) -> bool:
         return self._model.multilingual or pick.pack is not None or pick.language.partition("-")[0] == "en"
@@ -127,7 +143,7 @@ class QueryReader:
                 f"{self._model.name} reads only English, and the phrase is in {pick.language}. Leave --model out, "
                 f"or run `polyglance teach {pick.language} --task pick`. If it is English, add --lang en."
             )
-        return Reading(self._model.encode_texts([text], weights)[0], pick)
+        return Reading(self._model.encode_texts([text], weights), torch.ones(1), pick)
 
     def _translated(self, query: Query, pick: Pick) -> Reading:
         if self._llm is None:
@@ -135,7 +151,7 @@ class QueryReader:
         english = self._llm.translate(query.phrase, pick.language)
         gloss = query.gloss or self._llm.gloss(english, None, "en")
         reading = self._as_written(replace(pick, language="en", gloss=gloss), prompt("en", english, gloss))
-        return Reading(reading.vector, replace(reading.pick, language=pick.language, understood_as=english))
+        return replace(reading, pick=replace(reading.pick, language=pick.language, understood_as=english))
 
     def _choose(self, query: Query, foreign: str | None) -> Choice:
         if self._glosses is not Glosses.wordnet and not query.sense:
@@ -145,7 +161,7 @@ class QueryReader:
                 raise InputError(f"The sense {query.sense} cannot be looked up. {NO_WORDNET}")
             _say_once(f"Searching without word senses: {NO_WORDNET}")
             return Choice()
-        lexicons = [self._languages.wordnet, self._languages.words(foreign)] if foreign else None
+        lexicons = [self._languages.synsets(foreign), self._languages.words(foreign)] if foreign else None
         choice = self._chooser.choose(query.phrase, query.word, lexicons)
         if not query.sense:
             return choice
@@ -153,13 +169,6 @@ class QueryReader:
             raise InputError(f"{query.sense!r} is not a WordNet noun. Give an id from `senses`, like 02012849-n.")
         others = [replace(meaning, weight=0.0) for meaning in choice.meanings if meaning.synset != chosen.synset]
         return Choice(choice.word, (chosen, *others), coverage=1.0)
-
-    def _sense_vector(self, choice: Choice) -> Tensor:
-        best, *others = choice.meanings[:_SENSES_ENCODED]
-        meanings = [best, *(meaning for meaning in others if meaning.weight > _LEAST_WEIGHT)]
-        texts = [text for meaning in meanings for text in sense_texts(meaning.synset, meaning.kind)]
-        weights = torch.tensor([meaning.weight for meaning in meanings])
-        return weights / weights.sum() @ self._model.encode_texts(texts).unflatten(0, (len(meanings), -1)).mean(1)
 
     def _sharpened(self, vector: Tensor) -> Tensor:
         """A mean of texts drifts toward what all texts share, which favours bland photos. This takes that part out."""

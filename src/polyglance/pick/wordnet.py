@@ -10,6 +10,7 @@ import tempfile
 import urllib.request
 from dataclasses import dataclass
 from http.client import HTTPException
+from itertools import islice
 from pathlib import Path
 
 import regex
@@ -23,6 +24,7 @@ NO_WORDNET = "WordNet is not installed. Run `polyglance download`, or install De
 _FILES = ("noun.exc", "index.noun", "data.noun")
 _SYSTEM_FOLDERS = ("/usr/share/wordnet", "/usr/share/wordnet-3.0/dict", "/usr/local/WordNet-3.0/dict")
 _PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("men", "man"))
+_THINGS = (5, 6, 8, 13, 17, 20)  # The lexicographer files animal, artifact, body, food, object and plant.
 _SYNSET = regex.compile(r"(?|(\d{8})-([nvars])|(?<![^\W_])n(\d{8})()(?!\d))")
 
 
@@ -104,6 +106,12 @@ class WordNet:
     def parents(self, synset: Synset) -> list[Synset]:
         return [parent for name in synset.parents if (parent := self.synset(name))]
 
+    def names_a_thing(self, word: str) -> bool:
+        """Whether a word's commonest sense as a noun is something to photograph, and not a proper name."""
+        entry = _entry(self._index, "_".join(word.lower().split()))
+        fields = _line(self._data, int(entry[-int(entry[2])])).split() if entry else []
+        return bool(fields) and int(fields[1]) in _THINGS and fields[4][:1].islower()
+
     def _map(self, name: str) -> mmap.mmap:
         try:
             with (self._folder / name).open("rb") as file:
@@ -131,6 +139,10 @@ class Lemmas:
 
     words: dict[str, list[str]]
     definitions: dict[str, str]
+
+
+def is_wordnet_file(path: Path) -> bool:
+    return any(_SYNSET.match(line.lstrip('" ')) for line in islice(read_lines(path), 20))
 
 
 def read_lemmas(path: Path) -> Lemmas:
