@@ -1,7 +1,12 @@
 import json
+import socket
+import subprocess
+import sys
 import threading
+import time
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -94,3 +99,23 @@ def test_no_endpoint_is_used_unasked_or_assumed(tiny, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     Picker(tiny).read(Query("crane bird"))
     assert not server.requests
+
+
+@pytest.mark.real
+def test_a_real_server_gives_a_gloss(tmp_path):
+    from huggingface_hub import snapshot_download
+
+    model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", str(port)]
+    with (tmp_path / "log").open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log) as process:
+        try:
+            while "Uvicorn running" not in (written := (tmp_path / "log").read_text()):
+                assert process.poll() is None, written
+                time.sleep(0.2)
+            gloss = LanguageModel(f"http://127.0.0.1:{port}/v1", model, timeout=300).gloss("hot coffee", "coffee", "en")
+        finally:
+            process.kill()
+    print(gloss)
+    assert "coffee" in gloss.lower()

@@ -51,7 +51,7 @@ class Settings:
     image_loss: float = 1.0
     language_loss: float = 1.0
     anchor_loss: float = 10.0
-    word_list: bool = True
+    keep_dictionary: bool = True
 
     def check(self) -> None:
         may_be_zero = ("blocks", "rank", "weight_decay", "momentum", "image_loss", "language_loss", "anchor_loss")
@@ -130,7 +130,7 @@ class MtaLesson(PackLesson):
             lists = {word_list_name(code): material.words + named, synset_list_name(code): material.synsets}
             for name, entries in lists.items():
                 earlier = read_word_list(start.file(name)) if start and name in start.checksums else []
-                if self._settings.word_list and code != "en" and (entries or earlier):
+                if self._settings.keep_dictionary and code != "en" and (entries or earlier):
                     self._files[name] = format_pairs(dict.fromkeys(entries + earlier))
         held = {english for each in self._held_pairs.values() for english, _ in each}
         self._pairs = [pair for pair in pairs if pair[0] not in held]
