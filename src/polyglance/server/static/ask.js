@@ -2,7 +2,7 @@
 
 import { post, shrink } from "./api.js";
 import { announce, bar, byId, el, fill, foreign, languageName, latestOnly, onFiles, percent, showIdeas } from "./dom.js";
-import { boxes, groupEvidence, legend, linkEvidence, markedQuestion } from "./evidence.js";
+import { boxes, groupEvidence, legend, linkEvidence, markedQuestion, placeLabels } from "./evidence.js";
 import { ANY_PHOTO_QUESTIONS, SAMPLES, samplePhoto } from "./samples.js";
 
 const PHOTO_SIDE = 1400;
@@ -72,12 +72,10 @@ async function ask(lang) {
     const body = new FormData(form);
     body.set("image", photo);
     if (lang) body.set("lang", lang);
-    const started = performance.now();
-    const reply = await post("api/ask", body, signal).catch((error) => {
+    const answer = await post("api/ask", body, signal).catch((error) => {
       if (!signal.aborted) show(null); // Or the last answer would pass for this question's.
       throw error;
     });
-    const answer = { ...reply, seconds: (performance.now() - started) / 1000 };
     answers = [answer, ...answers.filter(({ question }) => question !== answer.question)].slice(0, EARLIER + 1);
     show(answer);
   });
@@ -94,7 +92,7 @@ function show(answer) {
   const groups = groupEvidence(answer.evidence);
   const size = [image.naturalWidth, image.naturalHeight];
   const runnersUp = answer.alternatives.slice(0, RUNNERS_UP).map((other) => runnerUp(other, language));
-  fill(byId("boxes"), boxes(groups, size, language));
+  placeLabels(fill(byId("boxes"), boxes(groups, size, language)));
   fill(
     byId("answer"),
     el("p", { class: "question", lang: language, dir: "auto" }, markedQuestion(answer.question, groups)),
@@ -115,7 +113,6 @@ function show(answer) {
       "div",
       { class: "found" },
       groups.length ? legend(groups, size, language) : el("span", { class: "hint" }, "Nothing to point at in the photo."),
-      el("span", { class: "hint time" }, `${answer.seconds.toFixed(2)} s`),
     ),
   );
   announce(foreign(answer.answer, language), `, ${percent(confidence)} sure.`);

@@ -53,10 +53,27 @@ export function boxes(groups, [width, height], lang) {
     .sort((a, b) => area(b.box) - area(a.box))
     .map(({ group, box: [x0, y0, x1, y1] }) => {
       const place = { "--x": x0 / width, "--y": y0 / height, "--w": (x1 - x0) / width, "--h": (y1 - y0) / height };
-      const edges = `${y0 < 0.09 * height ? " at-top" : ""}${x0 > 0.7 * width ? " at-right" : ""}`;
-      const attributes = { class: `box${edges}`, "data-groups": group.index, "--colour": group.colour, ...place };
+      const attributes = { class: "box", "data-groups": group.index, "--colour": group.colour, ...place };
       return el("div", attributes, el("span", {}, foreign(group.phrase, lang)));
     });
+}
+
+const LABEL_PLACES = ["above", "top left", "top right", "bottom left", "bottom right"];
+
+/** Put each label at the first place on its box where it is on the photo and covers no other. Small boxes go first. */
+export function placeLabels(layer) {
+  const photo = layer.parentElement.getBoundingClientRect();
+  const taken = [];
+  const isFree = (a) =>
+    a.top > photo.top && a.left > photo.left && a.right < photo.right &&
+    taken.every((b) => a.right < b.left || b.right < a.left || a.bottom < b.top || b.bottom < a.top);
+  for (const label of [...layer.querySelectorAll("span")].reverse()) {
+    const at = (place) => {
+      label.className = place;
+      return label.getBoundingClientRect();
+    };
+    taken.push(at(LABEL_PLACES.find((place) => isFree(at(place))) ?? "top left"));
+  }
 }
 
 function placeInWords([x0, y0, x1, y1], [width, height]) {

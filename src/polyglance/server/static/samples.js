@@ -7,7 +7,7 @@ export const SAMPLES = [
     name: "coffee.jpg",
     shows: "An espresso on a saucer",
     questions: [
-      ["de", "Liegt der Löffel neben der Tasse?"],
+      ["de", "Was liegt neben der Tasse?"],
       ["zh", "杯子里有什么？"],
       ["fa", "فنجان چه رنگی است؟"],
       ["bn", "টেবিলটি কী দিয়ে তৈরি?"],
