@@ -80,7 +80,7 @@ def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Cas
     """Training and held-out cases, split by photo. Each photo also gets everyday questions that fit it."""
     device, dtype = network.device, choose_dtype(network.device)
     boxes = load_part(BoxHead(), "boxes", device).to(dtype)
-    heads = Heads(load_part(PhraseParser(), "phrases", device), boxes, AnswerHead().to(device, dtype))
+    heads = Heads(load_part(PhraseParser(), "phrases", device), boxes, AnswerHead().to(device))
     model = BlipModel(network, heads, ANSWERS.name, ANSWERS.photo_size)
     by_word: dict[str, list[str]] = {}
     for question in read_questions(data / "english/vqav2.jsonl.gz"):
@@ -90,11 +90,12 @@ def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Cas
     for file, folder in (("genome/questions.jsonl", "genome/images"), ("xgqa/en/train_25.json", "xgqa/images")):
         for question in read_questions(data / file):
             by_photo.setdefault(data / folder / question.image, []).append(question)
+    choices = tuple(read_answers(data / "xgqa/gqa_answer2id_by_type.json"))
     rng, parts = random.Random(0), ([], [])
     for index, (photo, questions) in enumerate(track(by_photo.items(), "Encoding", len(by_photo))):
         words = [word for q in questions for word in folded_words(f"{q.text} {q.answer}") if word in by_word]
         everyday = [rng.choice(by_word[rng.choice(words)]) for _ in range(min(12, 2 * len(questions)) if words else 0)]
-        parts[index % 5 == 0].extend(draft_cases(model, photo, questions, everyday))
+        parts[index % 5 == 0].extend(draft_cases(model, photo, questions, choices, everyday))
     return parts
 
 
@@ -132,9 +133,7 @@ def main(
     if "boxes" in part:
         save("boxes", BoxLesson(*box_views(network, data, wordnet, scratch)), 1600, ["coco", "genome"], out)
     if "answers" in part:
-        cases, choices = answer_cases(network, data), read_answers(data / "xgqa/gqa_answer2id_by_type.json")
-        lesson = AnswerLesson(BlipNetwork.load(ANSWERS.name, network.device, pack=False), *cases, choices)
-        save("answers", lesson, 200, ["gqa", "xgqa", "vqav2"], out)
+        save("answers", AnswerLesson(*answer_cases(network, data)), 300, ["gqa", "xgqa", "vqav2"], out)
 
 
 if __name__ == "__main__":

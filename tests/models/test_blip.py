@@ -90,8 +90,8 @@ def test_a_stated_relation_chooses_among_instances():
 
 def test_boxes_decide_a_position_question_only_when_blip_took_it_for_one():
     things = [Thing((0, 3), "", "cup", asked=Link(Relation.WHICH_SIDE, 1)), Thing((4, 9), "", "plate")]
-    position, head = asked_position(things, cups_and_plate()), AnswerHead(32, 2)
+    position, head = asked_position(things, cups_and_plate()), AnswerHead(32)
     head.position_weights[position.kind, 1] = 3
-    assert head.rank({"left": 0.55, "right": 0.4}, position, None)[0][0] == "right"
-    assert head.rank({"left": 0.55, "red": 0.4}, position, {"left", "red"})[0][0] == "left"
-    assert head.rank({"red": 0.55, "left": 0.4}, position, None)[0][0] == "red"
+    assert head.rank({"left": 0.55, "right": 0.4}, 1, position, None)[0][0] == "right"
+    assert head.rank({"left": 0.55, "red": 0.4}, 1, position, {"left", "red"})[0][0] == "left"
+    assert head.rank({"red": 0.55, "left": 0.4}, 1, position, None)[0][0] == "red"

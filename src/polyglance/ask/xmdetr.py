@@ -58,7 +58,7 @@ class ReadingBlip:
             )
             if not states.isfinite().all():
                 raise ModelError(f"{self.name} gave numbers that are not finite with this pack. Teach it again.")
-            answers = search(network, states, text.layout, len(batch), closed, None)[0]
+            answers = search(network, states, text.layout, len(batch), closed)[0]
             for found, regions in zip(answers, self._evidence(photo, batch), strict=True):
                 replies.append(Reply(tuple(sorted(found.items(), key=lambda item: -item[1])), regions))
         return replies

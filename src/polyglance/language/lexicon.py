@@ -1,6 +1,7 @@
 """A word list that can be searched in both directions, and through inflection."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -78,7 +79,9 @@ class Lexicon:
         for cues, translation in self._senses.get(english, ()):
             if cues & asked:
                 return translation
-        for form in (english, english.removesuffix("s"), english.removesuffix("es")):
+        # "On table" becomes the bare noun, since a word list cannot inflect it after a preposition.
+        noun = re.sub("^(on|in|at) (the |a )?", "", english)
+        for form in (english, noun, noun.removesuffix("s"), noun.removesuffix("es")):
             if form in self.translations and not english.isdigit():
                 return self.translations[form][0]
         parts = english.split(" and ")

@@ -24,13 +24,11 @@ class Heads:
 
     @classmethod
     def load(cls, device: torch.device) -> Self:
-        heads = cls(
+        return cls(
             load_part(PhraseParser(), "phrases", device),
             load_part(BoxHead(), "boxes", device).to(choose_dtype(device)),
             load_part(AnswerHead(), "answers", device),
         )
-        heads.answers.adapters.to(choose_dtype(device))
-        return heads
 
 
 def load_part(part: Part, name: str, device: torch.device) -> Part:

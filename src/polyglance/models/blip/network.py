@@ -141,7 +141,7 @@ class BlipNetwork(nn.Module):
         return [(layout.heads(k), layout.heads(v)) for k, v in self.text_decoder.bert.memory(states)]
 
     def answer_logits(
-        self, states: Tensor, layout: Ragged, answers: Sequence[Sequence[int]], adapters: nn.ModuleDict | None = None
+        self, states: Tensor, layout: Ragged, answers: Sequence[Sequence[int]]
     ) -> tuple[Tensor, Tensor, Ragged]:
         """For one given answer a question: logits [answer tokens, vocabulary], the tokens, and their layout."""
         previous, rows = Ragged.of([[self.answer_start, *answer[:-1]] for answer in answers], self.device)
@@ -150,7 +150,6 @@ class BlipNetwork(nn.Module):
             decoder.embeddings(previous, rows.position),
             lambda _, q, k, v: rows.attend(q, k, v, causal=True),
             read_questions(self.question_memory(states, layout), layout.key_mask, rows),
-            adapters,
         )
         return self.predict(hidden[-1]), Ragged.of(answers, self.device)[0], rows
 

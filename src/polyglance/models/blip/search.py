@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from polyglance.models.bert import Ragged, attention
 from polyglance.models.blip.network import BlipNetwork, read_questions
@@ -14,6 +14,7 @@ Tokens = tuple[int, ...]
 
 _WIDTH = 4
 _LONGEST_ANSWER = 20
+_PLAUSIBLE_TOKENS = 200
 # Beyond the first runner-up, an answer this far behind the leader is not followed.
 _MARGIN = math.log(12)
 
@@ -43,7 +44,6 @@ def search(
     layout: Ragged,
     count: int,
     choices: Choices | None = None,
-    adapters: nn.ModuleDict | None = None,
 ) -> tuple[list[dict[str, float]], Tensor]:
     """Beam search for the first `count` questions' answers and probabilities; closed answers share all of it.
 
@@ -69,7 +69,7 @@ def search(
         step, parents = len(paths[0].tokens), torch.tensor([path.parent for path in paths], device=device)
         last = torch.tensor([path.tokens[-1] if step else network.answer_start for path in paths], device=device)
         cross = read_questions(memory, mask, Ragged([len(beam) for beam in beams.values()], device))
-        hidden = decoder(decoder.embeddings(last, torch.full_like(last, step)), remember, cross, adapters)[-1]
+        hidden = decoder(decoder.embeddings(last, torch.full_like(last, step)), remember, cross)[-1]
         logits = network.predict(hidden)
         if not step:
             yes_logits, logits, paths = network.yes_logits(logits), logits[:count], paths[:count]
@@ -120,7 +120,9 @@ def _options(
         return [([(network.answer_end, score)], 0.0) for score in scores[:, network.answer_end].tolist()]
     if not paths[0].tokens:
         scores[:, network.answer_end] = -torch.inf
-    best, tokens = scores.topk(_WIDTH)
+    # BLIP learned with label smoothing, which strews a tenth of each step's probability over the whole vocabulary.
+    best, tokens = scores.topk(min(_PLAUSIBLE_TOKENS, scores.shape[1]))
+    best, tokens = best.log_softmax(1)[:, :_WIDTH], tokens[:, :_WIDTH]
     return [(list(zip(*row, strict=True)), 0.0) for row in zip(tokens.tolist(), best.tolist(), strict=True)]
 
 

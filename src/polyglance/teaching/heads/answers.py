@@ -1,4 +1,4 @@
-"""Teaching the answer head from answered English questions, while holding it to plain BLIP on everyday ones."""
+"""Teaching the answer head from answered English questions. BLIP runs once; the head then fits in seconds."""
 
 import random
 from collections.abc import Sequence
@@ -8,104 +8,71 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from polyglance.benchmarks.xgqa import calibration_error
 from polyglance.images import load_photo
-from polyglance.models.bert import Ragged
 from polyglance.models.blip.answers import AnswerHead, position_inputs, takes_position, tempered
 from polyglance.models.blip.model import BlipModel, Draft
-from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.blip.positions import KINDS
-from polyglance.models.blip.search import Choices, search
-from polyglance.processes import chunks
 from polyglance.teaching.english import Question
 from polyglance.teaching.loop import Lesson
 
-_ANSWERED_A_STEP, _EVERYDAY_A_STEP = 24, 16
+_BATCH = 256
 
 
 @dataclass(frozen=True)
 class Case:
-    """A question as plain BLIP drafted it. An everyday question has no `answer`: BLIP's own is the one to keep."""
+    """A question as BLIP drafted it. An everyday question has no `answer`: BLIP's own confidence is the one to keep."""
 
     draft: Draft
     answer: str | None
 
+    @property
+    def target(self) -> float:
+        best = max(self.draft.answers, key=self.draft.answers.__getitem__)
+        return min(1.0, self.draft.answers[best]) if self.answer is None else float(best == self.answer)
 
-def draft_cases(model: BlipModel, photo: Path, answered: Sequence[Question], everyday: Sequence[str]) -> list[Case]:
+
+def draft_cases(
+    model: BlipModel, photo: Path, answered: Sequence[Question], choices: tuple[str, ...], everyday: Sequence[str]
+) -> list[Case]:
     encoded = model.encode_photo(load_photo(photo).pixels)
-    drafts = model.draft(encoded, [*(question.text for question in answered), *everyday], None)
-    answers = [*(question.answer for question in answered), *[None] * len(everyday)]
-    return [Case(draft, answer) for draft, answer in zip(drafts, answers, strict=True)]
+    drafts = model.draft(encoded, [question.text for question in answered], choices)
+    cases = [Case(draft, question.answer) for draft, question in zip(drafts, answered, strict=True)]
+    return cases + [Case(draft, None) for draft in (model.draft(encoded, everyday, None) if everyday else ())]
 
 
 class AnswerLesson(Lesson):
-    """`network` must be unpacked, so that gradients pass through it. Scores are closed to `choices`."""
-
-    clip_norm = 1.0
-
-    def __init__(
-        self, network: BlipNetwork, cases: Sequence[Case], held_out: Sequence[Case], choices: Sequence[str]
-    ) -> None:
-        self.network, self.device = network, network.device
-        self._answered, self._everyday = ([c for c in cases if (c.answer is None) == kind] for kind in (False, True))
-        self._held_out = held_out
-        self._choices = Choices({network.answer_ids(choice): choice for choice in choices}, self.device)
-        config = network.text_encoder.config
-        self.model = self.head = AnswerHead(config.hidden_size, config.num_hidden_layers).to(self.device)
-        self.optimizers = [torch.optim.AdamW(self.head.parameters(), 1e-3, weight_decay=0.05)]
+    def __init__(self, cases: Sequence[Case], held_out: Sequence[Case]) -> None:
+        self._cases, self._held_out = [case for case in cases if not case.draft.position], held_out
+        self.device = cases[0].draft.states.device
+        self.model = self.head = AnswerHead(cases[0].draft.states.shape[1]).to(self.device)
+        self.optimizers = [torch.optim.AdamW(self.head.parameters(), 1e-3, weight_decay=5)]
         self._fit_positions([*cases, *held_out])
 
     def losses(self, rng: random.Random, step: int, progress: float) -> dict[str, Tensor]:
-        answered, everyday = rng.sample(self._answered, _ANSWERED_A_STEP), rng.sample(self._everyday, _EVERYDAY_A_STEP)
-        own = [rng.choices(list(c.draft.answers), list(c.draft.answers.values()))[0] for c in everyday]
-        answers = [self.network.answer_ids(answer) for answer in (*(case.answer or "" for case in answered), *own)]
-        logits, targets, _ = self.network.answer_logits(
-            *self._states([*answered, *everyday]), answers, self.head.adapters
-        )
-        split = sum(map(len, answers[: len(answered)]))
-        with torch.no_grad():
-            plain = self.network.answer_logits(*self._states(everyday), answers[len(answered) :])[0].log_softmax(-1)
-        drift = F.kl_div(logits[split:].log_softmax(-1), plain, reduction="sum", log_target=True)
-        answering = F.cross_entropy(logits[:split], targets[:split], reduction="sum")
-        return {"answers": answering / len(answered), "drift": 2 * drift / len(everyday)}
+        cases = rng.choices(self._cases, k=_BATCH)
+        found = pad_sequence([torch.tensor(list(case.draft.answers.values())) for case in cases], batch_first=True)
+        temperatures = self.head.temperatures([case.draft.states for case in cases])
+        confidence = tempered(found.to(self.device), temperatures[:, None]).amax(1)
+        return {"calibration": F.mse_loss(confidence, confidence.new_tensor([case.target for case in cases]))}
 
     def score(self) -> dict[str, float]:
-        """Also sets the temperature, on these held-out questions."""
-        answered, everyday = ([c for c in self._held_out if (c.answer is None) == kind] for kind in (False, True))
-        found = self._search(answered, self._choices)
-
-        def outcomes(temperature: float) -> tuple[list[bool], list[float]]:
-            self.head.temperature.fill_(temperature)
-            best = [self.head.rank(each, c.draft.position, None)[0] for each, c in zip(found, answered, strict=True)]
-            return [answer == c.answer for (answer, _), c in zip(best, answered, strict=True)], [p for _, p in best]
-
-        def squared_error(temperature: float) -> float:
-            return sum((right - p) ** 2 for right, p in zip(*outcomes(temperature), strict=True))
-
-        right, confidences = outcomes(min((0.7 + 0.05 * step for step in range(30)), key=squared_error))
-        pairs = zip(self._search(everyday, None), (case.draft.answers for case in everyday), strict=True)
-        kept = [max(new, key=new.__getitem__) == max(old, key=old.__getitem__) for new, old in pairs]
-        return {
-            "accuracy": sum(right) / len(right),
-            "calibration error": calibration_error(right, confidences),
-            "everyday answers unchanged": sum(kept) / len(kept),
-        }
-
-    def _states(self, cases: Sequence[Case]) -> tuple[Tensor, Ragged]:
-        return torch.cat([c.draft.states for c in cases]), Ragged([len(c.draft.states) for c in cases], self.device)
-
-    def _search(self, cases: Sequence[Case], choices: Choices | None) -> list[dict[str, float]]:
-        batches = (
-            search(self.network, *self._states(b), len(b), choices, self.head.adapters) for b in chunks(cases, 64)
-        )
-        return [answers for batch, _ in batches for answers in batch]
+        cases = [case for case in self._held_out if case.answer]
+        temperatures = self.head.temperatures([case.draft.states for case in cases]).tolist()
+        best = [
+            self.head.rank(c.draft.answers, t, c.draft.position, None)[0]
+            for c, t in zip(cases, temperatures, strict=True)
+        ]
+        right = [answer == case.answer for (answer, _), case in zip(best, cases, strict=True)]
+        return {"calibration error": calibration_error(right, [confidence for _, confidence in best])}
 
     def _fit_positions(self, cases: Sequence[Case]) -> None:
         """Ridge logistic regression for each kind of position question, pulled towards trusting BLIP and boxes alike."""
         for kind in range(len(KINDS)):
             rows = [
-                (position_inputs(tempered(case.draft.answers, 1), position), case.answer == position.answers[0])
+                (position_inputs(case.draft.answers, position), case.answer == position.answers[0])
                 for case in cases
                 if (position := case.draft.position) and position.kind == kind and case.answer in position.answers
                 if takes_position(case.draft.answers, position, None)
