@@ -14,7 +14,7 @@ from polyglance.models.blip.boxes import Scene, attention_maps, instances
 from polyglance.models.blip.heads import Heads
 from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
 from polyglance.models.blip.phrases import Thing
-from polyglance.models.blip.positions import Found, Position, asked_position, is_directed, place
+from polyglance.models.blip.positions import Found, Position, asked_position, place
 from polyglance.models.blip.probes import Probe, tokenize_probes
 from polyglance.models.blip.search import Choices, search
 from polyglance.models.protocols import Region, Reply
@@ -101,16 +101,18 @@ class BlipModel:
         ranked = [
             heads.answers.rank(d.answers, t, d.position, allowed) for d, t in zip(drafts, temperatures, strict=True)
         ]
-        # Where the question says in which direction the answer lies, its runners-up are looked for too.
-        wanted = [
-            [answer for answer, _ in answers[: 3 if is_directed(asking) else 1]] if asking else []
-            for answers, asking in zip(ranked, (_question_word(draft.things) for draft in drafts), strict=True)
+        things = [list(draft.things) for draft in drafts]
+        asking = [(row, i) for row, each in enumerate(things) for i, thing in enumerate(each) if not thing.noun]
+        if asking:
+            parsed = heads.parser.things(self.network, [ranked[row][0][0] for row, _ in asking])
+            for (row, index), named in zip(asking, parsed, strict=True):
+                if named and named[0].noun:
+                    things[row][index] = replace(things[row][index], modifiers=named[0].modifiers, noun=named[0].noun)
+            self._run(photo, [], [things[row][index] for row, index in asking], None)
+        return [
+            Reply(answers, _regions(photo, each, _PRESENT_DESPITE_NO if answers[0][0] in ("no", "0") else _PRESENT))
+            for answers, each in zip(ranked, things, strict=True)
         ]
-        texts = list(dict.fromkeys(answer for answers in wanted for answer in answers))
-        parsed = zip(texts, heads.parser.things(self.network, texts) if texts else (), strict=True)
-        named = {text: things[0] for text, things in parsed if things and things[0].noun}
-        self._run(photo, [], list(named.values()), None)
-        return [_reply(photo, draft.things, *rest, named) for draft, *rest in zip(drafts, ranked, wanted, strict=True)]
 
     def _run(
         self, photo: BlipPhoto, questions: Sequence[str], things: list[Thing], choices: tuple[str, ...] | None
@@ -142,35 +144,6 @@ class BlipModel:
 
 def _placed(photo: BlipPhoto, things: list[Thing]) -> list[Found | None]:
     return place(things, [photo.found.get((thing.modifiers, thing.noun)) for thing in things])
-
-
-def _question_word(things: list[Thing]) -> Thing | None:
-    return next((thing for thing in things if not thing.noun), None)
-
-
-def _reply(
-    photo: BlipPhoto,
-    things: list[Thing],
-    answers: tuple[tuple[str, float], ...],
-    looked_for: list[str],
-    named: dict[str, Thing],
-) -> Reply:
-    asking = _question_word(things)
-
-    def answered(answer: str) -> list[Thing]:
-        """The question's things, with the answer in the question word's place."""
-        found = named.get(answer) if answer in looked_for else None
-        return [replace(t, modifiers=found.modifiers, noun=found.noun) if found and t is asking else t for t in things]
-
-    if asking and len(looked_for) > 1 and all(answer in named for answer in looked_for):
-        # The candidates share out their probability again, by how well each stands where the question says.
-        own = (_placed(photo, answered(answer))[things.index(asking)] for answer in looked_for)
-        weights = [p * (found.fit if found else 1) for (_, p), found in zip(answers, own, strict=False)]
-        scale = sum(p for _, p in answers[: len(weights)]) / max(sum(weights), 1e-30)
-        shared = {answer: weight * scale for answer, weight in zip(looked_for, weights, strict=True)}
-        answers = tuple(sorted((dict(answers) | shared).items(), key=lambda item: -item[1]))
-    threshold = _PRESENT_DESPITE_NO if answers[0][0] in ("no", "0") else _PRESENT
-    return Reply(answers, _regions(photo, answered(answers[0][0]), threshold))
 
 
 def _regions(photo: BlipPhoto, things: list[Thing], threshold: float) -> tuple[Region, ...]:

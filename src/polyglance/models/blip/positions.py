@@ -22,14 +22,10 @@ KINDS = ("which side", "which height", "in a part of the photo", "beside a thing
 
 @dataclass(frozen=True)
 class Found:
-    """The logit that a thing is in the photo, and where it would be, best first.
-
-    `fit` is how well the best instance stands where the question puts it.
-    """
+    """The logit that a thing is in the photo, and where it would be, best first."""
 
     presence: float
     instances: list[Instance]
-    fit: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,13 +44,8 @@ def place(things: Sequence[Thing], found: Sequence[Found | None]) -> list[Found 
         link, own = things[index].placed, placed[index]
         if link and own and (others := _others(link, placed)):
             weighed = [replace(each, quality=each.quality * _fit(each, link, others)) for each in own.instances]
-            weighed.sort(key=lambda each: -each.quality)
-            placed[index] = Found(own.presence, weighed, weighed[0].quality / max(own.instances[0].quality, 1e-9))
+            placed[index] = Found(own.presence, sorted(weighed, key=lambda each: -each.quality))
     return placed
-
-
-def is_directed(thing: Thing) -> bool:
-    return thing.placed is not None and thing.placed.relation in _DIRECTIONS
 
 
 def asked_position(things: Sequence[Thing], placed: Sequence[Found | None]) -> Position | None:
