@@ -137,9 +137,10 @@ async def _read(upload: UploadFile, unnamed: str) -> tuple[str, bytes]:
 async def _queued(request: Request, submit: Callable[[Service], Future[T]]) -> T:
     """Check the input away from the event loop, then wait for the result. A client that hangs up loses its place."""
     job = await run_in_threadpool(submit, request.app.state.service)
-    result, hang_up = asyncio.wrap_future(job), asyncio.create_task(_hang_up(request))
+    result = asyncio.wrap_future(job)
+    hang_up: asyncio.Future[Any] = asyncio.create_task(_hang_up(request))
     try:
-        await asyncio.wait([result, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait((result, hang_up), return_when=asyncio.FIRST_COMPLETED)
         if not result.done():
             raise ClientDisconnect
         return result.result()
