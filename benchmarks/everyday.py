@@ -18,7 +18,7 @@ from polyglance.images import load_photo
 from polyglance.language.words import folded_words
 from polyglance.models.blip.model import BlipModel
 from polyglance.tables import read_strict_table
-from polyglance.teaching.english import read_questions
+from polyglance.teaching.gqa import read_questions
 
 HERE = Path(__file__).parent / "everyday"
 PHOTOS_A_QUESTION = 3

@@ -19,9 +19,9 @@ from polyglance.teaching.objectives.detection import WEIGHTS, answer_losses, det
 SIDE, SIZE = 64, 24
 COLORS, SHAPES = ["red", "lime", "blue"], ["square", "ring", "cross"]
 ANSWERS = {"obj": ["yes", "no"], "attr": COLORS, "rel": ["unknown"], "global": ["unknown"], "cat": SHAPES}
-# Its words differ from the English in length and in their number of tokens, so spans that did not move would be wrong.
+# Its grammar words take more tokens than the English ones, so spans that did not move would be wrong.
 INVENTED = {
-    **{"what": "ka", "which": "kamu", "color": "lomitu", "shape": "peso", "is": "ni", "the": "su", "there": "toka"},
+    **{"what": "ka", "which": "kamu", "color": "lomi", "shape": "peso", "is": "ni", "the": "su", "there": "toka"},
     **{"a": "mi", "red": "rupe", "lime": "vali", "blue": "dozo", "square": "benaku", "ring": "gi", "cross": "fafe"},
     **{"yes": "sika", "no": "nulo"},
 }
@@ -90,7 +90,7 @@ def _finished(tokenizer):
 
 
 def english_tokenizer():
-    words = ["What", "Which", "Is", "?", *(f"Ġ{word}" for word in INVENTED)]
+    words = ["What", "Which", "Is", "?", "Ġvery", *(f"Ġ{word}" for word in INVENTED)]
     vocabulary = {word: index for index, word in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>", *words])}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -98,7 +98,7 @@ def english_tokenizer():
 
 
 def save_syllable_tokenizer(folder):
-    """Stands in for XLM-R's: it has the English words whole, and the invented ones in syllables."""
+    """Stands in for XLM-R's. It has English words and the invented colours and shapes whole, the rest in syllables."""
     syllables = sorted({word[at : at + 2] for word in INVENTED.values() for at in range(0, len(word), 2)})
     pieces = [
         "<s>",
@@ -109,7 +109,7 @@ def save_syllable_tokenizer(folder):
         "?",
         "▁",
         *syllables,
-        *(f"▁{p}" for p in (*syllables, *INVENTED)),
+        *(f"▁{p}" for p in (*syllables, *INVENTED, *(INVENTED[word] for word in COLORS + SHAPES))),
     ]
     tokenizer = Tokenizer(models.Unigram([(piece, -8.0) for piece in dict.fromkeys(pieces)], 3))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
@@ -145,6 +145,8 @@ def train_in_english(steps=900):
     features = (sight.features - mean[:, None, None]) / deviation[:, None, None]
     rows = []
     for scene in scenes:
+        # MDETR names a token by its place, so it must meet the word in every place that the new language will use.
+        scene.question = scene.question.replace(scene.word, "very " * rng.randrange(3) + scene.word)
         tokens, boxes = tokenizer.encode(scene.question), [scene.box] if scene.box else []
         targets = make_targets(fractions(boxes, scene.photo.size), [[scene.span]] * len(boxes), tokens.offsets)
         answer = torch.tensor([each == scene.answer for each in ANSWERS[scene.kind]]).float()

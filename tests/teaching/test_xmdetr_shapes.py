@@ -43,9 +43,10 @@ def pack(checkpoint, tmp_path_factory):
         (folder / name).write_text(text)
     inputs = {name.split(".")[0]: (folder / name,) for name in files}
     tokenizer = shapes.save_syllable_tokenizer(folder / "tokenizer")
-    settings = {"preset": "d", "tokenizer": tokenizer, "augment": False, "row_rate": 0.01, "rate": 0.003, "decay": True}
+    settings = {"preset": "d", "tokenizer": tokenizer, "augment": False, "batch": 24, "decay": True}
+    settings |= {"row_rate": 0.005, "rate": 0.003, "first_ratio": 0.7, "last_ratio": 1.3}
     request = Request(
-        ("xx",), inputs, method="xmdetr", images=folder, model=str(checkpoint), steps=400, settings=settings
+        ("xx",), inputs, method="xmdetr", images=folder, model=str(checkpoint), steps=600, settings=settings
     )
     return teach(request, folder / "pack")[0]
 

@@ -3,14 +3,10 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.resources import files
-from pathlib import Path
 
-from polyglance.errors import InputError
 from polyglance.language.words import english_words
 from polyglance.results import Span
-from polyglance.tables import read_json, read_strict_table
 
 # Swapping one of these changes a question's grammar, not its subject.
 _GRAMMAR = (
@@ -20,31 +16,6 @@ _GRAMMAR = (
     "top bottom middle next same different made called look looks appear appears seem seems see you i we my your"
 )
 GRAMMAR_WORDS = frozenset(_GRAMMAR.split())
-
-
-@dataclass(frozen=True)
-class Question:
-    """`image` is a file name, and `answer` is English."""
-
-    text: str
-    image: str | None = None
-    answer: str | None = None
-
-
-def read_questions(path: Path) -> list[Question]:
-    """GQA's or xGQA's JSON, MDETR's annotations, or a table with `question` and optional `image` and `answer`."""
-    if ".json" not in path.suffixes:
-        rows = read_strict_table(path, ["question"], ["image", "answer"])
-        return [Question(str(row["question"]), row.get("image"), row.get("answer")) for row in rows]
-    stored = read_json(path)
-    try:
-        if "annotations" in stored and "images" in stored:
-            return [Question(row["caption"], row["file_name"], row.get("answer")) for row in stored["images"]]
-        return [
-            Question(row["question"].strip(), f"{row['imageId']}.jpg", row.get("answer")) for row in stored.values()
-        ]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is neither GQA's questions nor MDETR's annotations ({error!r}).") from error
 
 
 def own_questions() -> list[str]:

@@ -14,7 +14,7 @@ from polyglance.language.pairs import Pair
 from polyglance.language.reader import Reader, Reading
 from polyglance.models.loading import load_answer_model
 from polyglance.models.protocols import AnswerModel
-from polyglance.teaching.english import Question, read_questions
+from polyglance.teaching.gqa import Question, read_questions
 from polyglance.teaching.request import Request
 from polyglance.teaching.stream import Material
 from polyglance.terminal import track
@@ -31,7 +31,7 @@ def add_answered_questions(request: Request, reader: Reader, materials: Sequence
     for material in materials:
         by_photo: dict[str, list[Question]] = {}
         for path in request.files("questions", material.language):
-            for question in read_questions(path):
+            for question in read_questions(path, boxes=False):
                 if not question.image or not question.answer:
                     raise InputError(f"{path}: {question.text!r} lacks an image or an answer. Give both.")
                 by_photo.setdefault(question.image, []).append(question)

@@ -38,7 +38,7 @@ def read_questions(path: Path, boxes: bool = True) -> list[Question]:
     """Read any of the three forms. GQA's `train_…json` gets its boxes from a `train_sceneGraphs.json` beside it."""
     if ".json" not in (suffix.lower() for suffix in path.suffixes):
         rows = read_strict_table(path, ["question"], ["image", "answer"])
-        questions = [_question(row["question"], row.get("image"), row.get("answer")) for row in rows]
+        questions = [_question(str(row["question"]), row.get("image"), row.get("answer")) for row in rows]
     else:
         stored = read_json(path)
         try:
@@ -46,19 +46,17 @@ def read_questions(path: Path, boxes: bool = True) -> list[Question]:
                 questions = list(_from_mdetr(stored, boxes))
             else:
                 questions = list(_from_gqa(stored, _scene_graphs(path) if boxes else {}))
-        except InputError:
-            raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             cause = f"a record has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is neither GQA's questions nor MDETR's annotations: {cause}.") from error
-    if not questions:
+    if not (questions := [question for question in questions if question.text.strip()]):
         raise InputError(f"{path} has no questions. Check the file.")
     return questions
 
 
-def _question(text: Any, image: Any, answer: Any, kind: Any = None, links: tuple[Link, ...] | None = None) -> Question:
-    if not isinstance(text, str) or not text.strip():
-        raise InputError(f"The question {text!r} is empty or is not text. Correct or remove it.")
+def _question(text: str, image: Any, answer: Any, kind: Any = None, links: tuple[Link, ...] | None = None) -> Question:
+    if not isinstance(text, str):
+        raise TypeError(f"a question is {text!r}")
     return Question(text, image and str(image), None if answer is None else str(answer).strip().lower(), kind, links)
 
 

@@ -35,8 +35,8 @@ def overlap(old: Tokenizer, new: Tokenizer, ends: tuple[int, int]) -> Starts:
             starts[token] = {pieces[form]: 1.0}
     roles = dict(zip(new.encode("").ids, ends, strict=True))
     for ours, theirs in (("<unk>", "[UNK]"), ("<mask>", "[MASK]")):
-        if (found := old.token_to_id(ours) or old.token_to_id(theirs)) and new.token_to_id(ours):
-            roles[new.token_to_id(ours)] = found
+        if (found := old.token_to_id(ours) or old.token_to_id(theirs)) and (own := new.token_to_id(ours)):
+            roles[own] = found
     return starts | {token: {source: 1.0} for token, source in roles.items()}
 
 
@@ -58,7 +58,7 @@ def meanings(translations: Translations, english: Mapping[str, int], words: Iter
         prior = (0.1 + min(english.get(part, 0) for part in parts)) * 0.02 ** (len(parts) - 1)
         for text, weight in options.items():
             for word in (own := text.split()):
-                found[word][entry] += prior * weight / total * 0.03 ** (len(own) - 1)
+                found[word].update({entry: prior * weight / total * 0.03 ** (len(own) - 1)})
     listed = Lexicon((word, word) for word in found if len(folded_words(word)) == 1 and "(" not in word)
     for word in words:
         if word not in found and len(word) >= _SHORTEST_INFLECTION and len(matches := listed.matches(word)) == 1:
@@ -90,8 +90,8 @@ def from_meanings(old: Tokenizer, new: Tokenizer, words: Mapping[str, Counter[st
             for token in filter(None, tokens):
                 shares[token].update(dict.fromkeys(sources, weight))
     starts = {}
-    for token, weights in shares.items():
-        best = weights.most_common(_MOST_SOURCES)
+    for token, mixture in shares.items():
+        best = mixture.most_common(_MOST_SOURCES)
         # Rows are nearly orthogonal, so this keeps a mixture as long as a single row.
         length = sum(weight**2 for _, weight in best) ** 0.5
         starts[token] = {source: weight / length for source, weight in best}

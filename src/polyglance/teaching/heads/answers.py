@@ -15,7 +15,7 @@ from polyglance.images import load_photo
 from polyglance.models.blip.answers import AnswerHead, position_inputs, takes_position, tempered
 from polyglance.models.blip.model import BlipModel, Draft
 from polyglance.models.blip.positions import KINDS
-from polyglance.teaching.english import Question
+from polyglance.teaching.gqa import Question
 from polyglance.teaching.loop import Lesson
 
 _BATCH = 256

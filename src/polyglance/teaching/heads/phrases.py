@@ -11,7 +11,7 @@ from polyglance.language.words import english_words
 from polyglance.models.bert import Ragged
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.blip.phrases import PhraseParser, Relation, Tag
-from polyglance.teaching.english import Question
+from polyglance.teaching.gqa import Question
 from polyglance.teaching.heads.grammar import Grammar
 from polyglance.teaching.heads.things import Things, harvest
 from polyglance.teaching.loop import Lesson

@@ -35,7 +35,7 @@ class MdetrStudent:
         sight = self._look(photos)
         types, wanted = self._wanted(sight, drills)
         found = self.network(sight, text.tokens, text.layout, text.adapters)
-        targets = [self._targets(d.question, *own) for d, *own in zip(drills, boxes, text.offsets, strict=True)]
+        targets = list(map(self._targets, (drill.question for drill in drills), boxes, text.offsets))
         losses = {name: WEIGHTS[name] * loss for name, loss in detection_losses(found, targets).items()}
         losses.pop("alignment", None)  # xMDETR leaves it off.
         answers = answer_losses(found.answers, types, wanted)

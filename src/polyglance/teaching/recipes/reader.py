@@ -23,7 +23,8 @@ from polyglance.models.hardware import choose_device
 from polyglance.models.multilingual import MultilingualEncoder
 from polyglance.packs.finding import SHIPPED
 from polyglance.packs.format import Pack, open_pack, quantized, word_list_name
-from polyglance.teaching.english import QuestionVarier, own_questions, read_questions
+from polyglance.teaching.english import QuestionVarier, own_questions
+from polyglance.teaching.gqa import read_questions
 from polyglance.teaching.objectives.reading import reading_losses, word_f1
 from polyglance.teaching.request import Request
 from polyglance.teaching.stream import Material, Stream, dictionary_nouns, is_held_out, read_material
@@ -119,7 +120,7 @@ def plan(request: Request) -> ReaderLesson:
     if start and start.manifest.method != "reader":
         raise PackError(f"The pack {start.folder} is not a reader. Start from one, or leave --from out.")
     materials = [_material(request, language, start) for language in request.languages]
-    given = [question.text for path in request.files("english") for question in read_questions(path)]
+    given = [question.text for path in request.files("english") for question in read_questions(path, boxes=False)]
     english = [text.lower() for text in (*given, *own_questions()) if any(c.isalpha() for c in text)]
     training = [text for text in english if not is_held_out(text)]
 

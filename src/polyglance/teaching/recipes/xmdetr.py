@@ -171,6 +171,7 @@ def _vocabulary(
         rows = starts.overlap(student.tokenizer, tokenizer, student.ends)
     if settings.start == "dictionary":
         # An English model's rows for the letters of other scripts mean nothing, so those start at zero.
-        rows = {token: own for token, own in rows.items() if tokenizer.id_to_token(token).lstrip(WORD_START).isascii()}
+        latin = {token for piece, token in tokenizer.get_vocab().items() if piece.lstrip(WORD_START).isascii()}
+        rows = {token: own for token, own in rows.items() if token in latin}
         rows |= starts.from_meanings(student.tokenizer, tokenizer, meanings)
     return Vocabulary(student.encoder, tokenizer, rows), added
