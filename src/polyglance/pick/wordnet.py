@@ -25,7 +25,7 @@ _FILES = ("noun.exc", "index.noun", "data.noun")
 _SYSTEM_FOLDERS = ("/usr/share/wordnet", "/usr/share/wordnet-3.0/dict", "/usr/local/WordNet-3.0/dict")
 _PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("men", "man"))
 _THINGS = (5, 6, 8, 13, 17, 20)  # The lexicographer files animal, artifact, body, food, object and plant.
-_SYNSET = regex.compile(r"(?|(\d{8})-([nvars])|(?<![^\W_])n(\d{8})()(?!\d))")
+_SYNSET = regex.compile(r"(?|(\d{8})-([nvars])|(?<![^\W_])n(\d{8})()(?!\d))", regex.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def download_wordnet(url: str = SOURCE) -> Path:
 def noun_id(text: str) -> str | None:
     """The noun synset that a text names, as "02012849-n" or ImageNet's "n02012849"."""
     match = _SYNSET.search(text)
-    return f"{match[1]}-n" if match and match[2] in ("n", "") else None
+    return f"{match[1]}-n" if match and match[2].lower() in ("n", "") else None
 
 
 class WordNet:
