@@ -4,14 +4,14 @@ import io
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageStat, UnidentifiedImageError
 
 from polyglance.errors import ImageError, LimitError, PolyglanceError
 
@@ -27,6 +27,18 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif"),
     *(".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
 )
+# Threads decode huge photos in turn and shrink them at once, so memory never holds several of them.
+_HUGE_PIXELS = 30_000_000
+_one_huge_decode = threading.Lock()
+_UPRIGHT: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,16 @@ def load_photo(source: ImageSource, at_least: int | None = None, name: str | Non
         width, height = image.size
         if at_least and image is not source:
             image.draft(None, (at_least, at_least))
-        image.load()
-        # TIFF turns itself upright while loading, and its header size is already the upright one.
-        if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-            width, height = height, width
-        return Photo(_to_rgb(ImageOps.exif_transpose(image)), (width, height))
+        with _one_huge_decode if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            image.load()
+            # TIFF turns itself upright while loading, and its header size is already the upright one.
+            if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in (5, 6, 7, 8):
+                width, height = height, width
+            pixels = _to_rgb(image).reduce(max(1, min(image.size) // (3 * at_least)) if at_least else 1)
+            if image is not source:
+                image.close()
+        turn = _UPRIGHT.get(orientation)
+        return Photo(pixels if turn is None else pixels.transpose(turn), (width, height))
 
 
 def check_photo(source: ImageSource, name: str | None = None) -> None:

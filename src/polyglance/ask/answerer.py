@@ -66,7 +66,7 @@ class Answerer:
     @cached_property
     def model(self) -> AnswerModel:
         if self._model is None or isinstance(self._model, str | os.PathLike):
-            return load_answer_model(self._model and os.fspath(self._model), self.device)
+            return load_answer_model(os.fspath(self._model) if self._model else None, self.device)
         return self._model
 
     def ask(
@@ -140,7 +140,7 @@ class Answerer:
 
     def _resolve_choices(self, answers: tuple[str, ...], language: str) -> dict[str, Choice]:
         lexicon, reader = self.languages.lexicon(language), self._reader(language)
-        read = reader and (lambda answer: reader.read([reader.tokenize(answer, lexicon)])[0].english)
+        read = (lambda answer: reader.read([reader.tokenize(answer, lexicon)])[0].english) if reader else None
         return resolve_choices(answers, lexicon, read)
 
     def _answer(self, jobs: list[_Job], seen: Seen | PolyglanceError) -> None:
@@ -168,7 +168,7 @@ class Answerer:
             choice = job.choices.get(answer, Choice(answer, None))
             word = choice.given or lexicon.answer(choice.english, job.text)
             ranked.append(Alternative(word, choice.english, math.floor(probability * trust * 1e4) / 1e4))
-        evidence = {}
+        evidence: dict[tuple, Evidence] = {}
         for region in sorted(reply.regions, key=lambda region: -region.score):
             if span := job.reading.source_span(region.span) if job.reading else region.span:
                 x0, y0, x1, y1 = (fraction * side for fraction, side in zip(region.box, size * 2, strict=True))

@@ -29,7 +29,7 @@ def read_answers(path: Path) -> list[str]:
         nested = isinstance(stored, dict) and all(isinstance(part, dict) for part in stored.values())
         if not isinstance(stored, list | dict):
             raise InputError(f"{path} holds no list of answers.")
-        answers = [str(answer) for part in (stored.values() if nested else [stored]) for answer in part]
+        answers = [str(answer) for part in (dict(stored).values() if nested else [stored]) for answer in part]
     else:
         answers = []
         for number, cells in read_records(read_lines(path), "\t"):

@@ -1,6 +1,6 @@
 """Drawing an answer's evidence on its photo.
 
-A PNG's boxes carry numbers, since Pillow's own font has no Bengali, Chinese or joined Persian. An SVG carries the words.
+A PNG's boxes carry numbers, since Pillow's own font has no Bengali, Chinese or joined Persian. An SVG has words.
 """
 
 import base64

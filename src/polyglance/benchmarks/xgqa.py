@@ -98,7 +98,7 @@ def _scores(rows: list[tuple[Item, Answer | None]], english: dict[str, str]) -> 
     right = [answer == item.answer.lower() for answer, (item, _) in zip(given, rows, strict=True)]
     groups: dict[str, list[bool]] = {}
     for (item, _), correct in zip(rows, right, strict=True):
-        for group in filter(None, (item.kind, item.answer in _POSITIONS and "position")):
+        for group in filter(None, (item.kind, "position" if item.answer in _POSITIONS else "")):
             groups.setdefault(group, []).append(correct)
     same = [answer == english[item.id] for answer, (item, _) in zip(given, rows, strict=True) if item.id in english]
     return {

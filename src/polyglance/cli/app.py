@@ -10,9 +10,9 @@ from polyglance.cli.ask import ask
 from polyglance.cli.evaluate_ask import grounding, xgqa
 from polyglance.cli.evaluate_pick import retrieval, semeval
 from polyglance.cli.pick import pick
+from polyglance.cli.senses import senses
 from polyglance.cli.serve import serve
 from polyglance.cli.setup import download, languages
-from polyglance.cli.senses import senses
 from polyglance.cli.teach import teach, template
 from polyglance.errors import PolyglanceError
 from polyglance.terminal import say

@@ -64,8 +64,10 @@ class Output:
         self.done = bookmark
 
     def append(self, records: list[Record]) -> None:
-        if not self.done.size:
+        if not self.done.size and self._resume(self.done.identity) == self.done:
             self._mark()
+        elif self._resume(self.done.identity) != self.done:
+            raise InputError(f"Another run is writing {self.path}. Let it finish, or choose another --out.")
         content = self._format(records).encode(errors="backslashreplace")
         with self.path.open("ab") as file:
             file.truncate(self.done.size)  # Drops whatever an interrupted run left half written.
@@ -117,7 +119,8 @@ def run_rows(
 ) -> int:
     """Turn each row into one record, for `output` or else `show`, and return how many are errors.
 
-    `chunk` is a number of rows, or a function that groups them. Under `accelerate launch` the chunks are dealt out to the processes, and the main one writes.
+    `chunk` is a number of rows, or a function that groups them.
+    Under `accelerate launch` the chunks are dealt out to the processes, and the main one writes.
     """
     done, failed = (output.done.rows, output.done.failed) if output else (0, 0)
     if output and done:

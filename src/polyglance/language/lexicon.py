@@ -1,9 +1,9 @@
 """A word list that can be searched in both directions, and through inflection."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from polyglance.language.pairs import Pair, common_english
 from polyglance.language.words import fold, folded_words, is_unspaced, word_spans
@@ -125,5 +125,5 @@ class Lexicon:
 def ending(match: Match, text: str) -> tuple[int, str]:
     """How the text inflects an entry: the letters cut from its end, and those added, in folded form."""
     listed, seen = match.key[-1], folded_words(text[slice(*match.span)])[-1]
-    shared = len(os.path.commonprefix([listed, seen]))
+    shared = sum(1 for _ in takewhile(bool, map(str.__eq__, listed, seen)))
     return len(listed) - shared, seen[shared:]

@@ -39,9 +39,8 @@ class Reading:
 
     @property
     def trust(self) -> float:
-        """How likely it is that the reading asks what the question asked."""
-        mean = sum(self.log_probabilities) / len(self.log_probabilities)
-        return 1 / (1 + math.exp(-4 - 4 * mean))
+        """The share of an answer's confidence that survives this reading. Fitted on xGQA's `train_10`."""
+        return math.exp(1.3 * sum(self.log_probabilities) / len(self.log_probabilities))
 
     def source_span(self, span: Span) -> Span | None:
         """The characters of the question that some of the English came from."""

@@ -10,6 +10,11 @@ from torch.nn import functional as F
 from polyglance.errors import InputError
 from polyglance.processes import process_count, process_group
 
+# oneDNN keeps a kernel for each shape that it has met, and our batches come in every length. By default it keeps 1,024,
+# which takes most of a gigabyte and is no faster. It reads these at its first use.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "64")
+
 
 def choose_device(name: str | None = None) -> torch.device:
     """The named device; else this process's own under `accelerate launch`; else CUDA, an Apple GPU or the CPU."""
@@ -47,7 +52,7 @@ class PackedLinear(nn.Module):
         self.bias = None if linear.bias is None else linear.bias.detach().clone()
 
     def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
-        fused = ("gelu", [], "none") if gelu else ("none", [], "")
+        fused: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x.to(self.packed.dtype), self.packed, self.bias, *fused)
 
 

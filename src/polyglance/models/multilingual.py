@@ -29,7 +29,7 @@ class MultilingualEncoder:
         own = [self.tokenizer.normalizer] if self.tokenizer.normalizer else []
         same = [normalizers.Replace(*letters) for letters in SAME_LETTER.items()]
         self.tokenizer.normalizer = normalizers.Sequence([*own, normalizers.Lowercase(), *same])
-        self.unknown: int = self.tokenizer.token_to_id("<unk>")
+        self.unknown = self.tokenizer.token_to_id("<unk>") or 0
         with torch.device("meta"):
             self._bert = Bert(self.config)
         table = "embeddings.word_embeddings.weight"

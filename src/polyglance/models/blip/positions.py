@@ -1,4 +1,4 @@
-"""Geometry for parsed questions: choosing among a thing's instances, and measuring the position that was asked about."""
+"""Geometry for parsed questions: choosing among a thing's instances, and measuring the position asked about."""
 
 import math
 from collections.abc import Sequence

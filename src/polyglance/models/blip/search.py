@@ -17,6 +17,8 @@ _LONGEST_ANSWER = 20
 _PLAUSIBLE_TOKENS = 200
 # Beyond the first runner-up, an answer this far behind the leader is not followed.
 _MARGIN = math.log(12)
+# Once the leader and a runner-up are complete, only a rival this close is.
+_RIVAL = math.log(3)
 
 
 class Choices:
@@ -81,8 +83,8 @@ def search(
                 grown += [_Path((*path.tokens, token), path.score + score, row) for token, score in tokens]
                 passed_over[question] += math.exp(path.score) * rest
             ranked = sorted([*finished[question], *grown], key=lambda path: -path.score)
-            kept = ranked[:2] + [path for path in ranked[2:_WIDTH] if path.score > ranked[0].score - _MARGIN]
-            passed_over[question] += sum(math.exp(path.score) for path in ranked[len(kept) :])
+            kept = _worth_keeping(ranked, network.answer_end)
+            passed_over[question] += sum(math.exp(path.score) for path in ranked if path not in kept)
             finished[question] = [path for path in kept if path.tokens[-1] == network.answer_end]
             beams[question] = [path for path in kept if path.tokens[-1] != network.answer_end]
         if not any(beams.values()):
@@ -101,6 +103,17 @@ def search(
             answers[text] = answers.get(text, 0) + math.exp(path.score) / total
         results.append(answers)
     return results, yes_logits
+
+
+def _worth_keeping(ranked: list[_Path], end: int) -> list[_Path]:
+    """Each further step reads all the decoder's weights, so none is spent on a distant runner-up."""
+    near = [path for place, path in enumerate(ranked) if place < 2 or path.score > ranked[0].score - _MARGIN][:_WIDTH]
+    ended = [path for path in ranked if path.tokens[-1] == end]
+    if len(ended) < 2 or ended[0] is not ranked[0]:
+        return near
+    return [p for p in ranked if p in ended[:2] or (p in near and (p in ended or p.score > ended[0].score - _RIVAL))][
+        :_WIDTH
+    ]
 
 
 def _options(

@@ -69,7 +69,7 @@ class AnswerLesson(Lesson):
         return {"calibration error": calibration_error(right, [confidence for _, confidence in best])}
 
     def _fit_positions(self, cases: Sequence[Case]) -> None:
-        """Ridge logistic regression for each kind of position question, pulled towards trusting BLIP and boxes alike."""
+        """Ridge logistic regression for each kind of position question, pulled towards trusting both sources."""
         for kind in range(len(KINDS)):
             rows = [
                 (position_inputs(case.draft.answers, position), case.answer == position.answers[0])

@@ -65,7 +65,7 @@ class Word:
 
 
 class Grammar:
-    """In a template, (a|b) is a choice, N a definite noun phrase, I an indefinite one, B a bare one and M a modifier."""
+    """In a template, (a|b) is a choice, M a modifier, and N, I and B a definite, indefinite and bare noun phrase."""
 
     def __init__(self, nouns: Sequence[str], modifiers: Sequence[str], rng: random.Random) -> None:
         self._nouns, self._modifiers, self._rng = nouns, modifiers, rng

@@ -22,7 +22,10 @@ _NOT_THINGS = (
     "white black blue red green brown gray yellow pink purple silver gold tan large small young old good common game "
     "sport main home"
 )
-_ALSO_THINGS = "people men women children teeth feet water snow grass sand paper sign signs clothes jeans glasses hair racket label"
+_ALSO_THINGS = (
+    "people men women children teeth feet water snow grass sand paper sign signs clothes jeans glasses hair "
+    "racket label"
+)
 
 
 class Things:
@@ -86,7 +89,8 @@ def harvest(things: Things, questions: Sequence[str]) -> tuple[Counter[str], Cou
     nouns: Counter[str] = Counter()
     modifiers: Counter[str] = Counter()
     for question in questions:
-        words, parts = [word for word, _ in english_words(question)], []
+        words = [word for word, _ in english_words(question)]
+        parts: list[str] = []
         for word, tag in zip(words, things.tags(words), strict=True):
             parts = [*parts, word] if tag in (Tag.PART, Tag.HEAD) else []
             if tag == Tag.HEAD:

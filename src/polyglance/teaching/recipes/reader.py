@@ -150,7 +150,7 @@ def new_reader(
     counts: Counter[str] = Counter()
     for texts, weight in ((english, 6), (written, 6), (sentences, 1)):
         for encoding in wordpiece.encode_batch_fast(list(texts), add_special_tokens=False):
-            counts.update(dict.fromkeys(map(wordpiece.id_to_token, encoding.ids), weight))
+            counts.update({str(wordpiece.id_to_token(token)): weight for token in encoding.ids})
     letters = string.ascii_lowercase + string.digits  # With these, any word can be spelled.
     always = [*SPECIAL_PIECES, *letters, *(f"##{letter}" for letter in letters), *"?,.'-"]
     pieces = list(dict.fromkeys([*always, *(piece for piece, _ in counts.most_common())]))[: settings.pieces]
