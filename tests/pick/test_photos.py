@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,3 +99,14 @@ def test_a_damaged_cache_is_named(tiny, photos):
     next(cache_folder().glob("photos/*.sqlite")).write_bytes(b"rubbish" * 500)
     with pytest.raises(InputError, match=r"photo cache .* delete it"):
         vectors(model, photos)
+
+
+def test_two_processes_share_the_photos_and_the_rows(tiny, tmp_path, paint):
+    for number in range(40):
+        paint(tmp_path / "many" / f"{number}.bmp", number)
+    (tmp_path / "rows.csv").write_text("phrase\n" + "goose\n" * 70)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    pick = ["pick", "--batch", "rows.csv", "--images", "many", "--out", "out.jsonl", "--model", tiny, "--top", "99"]
+    subprocess.run([*launch, "--nproc-per-node", "2", "-m", "polyglance", *pick], cwd=tmp_path, check=True, timeout=300)
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [len(row["ranking"]) for row in rows] == [40] * 70
