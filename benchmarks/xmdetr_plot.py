@@ -2,7 +2,8 @@
 
     python benchmarks/xmdetr_plot.py SCORES.json docs/images/few-shot.svg
 
-SCORES.json is what xmdetr.py writes. The reader's line is drawn if its runs are there.
+SCORES.json is what xmdetr.py writes. For the reader's line, add `pt-reader`, `pt-reader-5` and so on to it, each with
+the `accuracy` and `interval` that `eval xgqa --json` gives after `teach --from PACK --questions train_5.json`.
 """
 
 import json

@@ -54,7 +54,7 @@ def read_settings(request: Request) -> XmdetrSettings:
     given = {kind for kind in OBJECTIVES.values() if request.files(kind)}
     if request.files("phrasebook"):
         given.add("dictionary")
-    # Minutes of masking teach a frozen encoder less than they disturb, so it runs only when asked for.
+    # Masking would take half of a short run and starts with a random head, so it runs only when asked for.
     names = [name.strip() for name in settings.objectives.split(",") if name.strip()] or [
         name for name, kind in OBJECTIVES.items() if kind in given and name != "masking"
     ]

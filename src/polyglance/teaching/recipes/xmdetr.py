@@ -141,10 +141,12 @@ def _usable(material: Material, known: set[str]) -> list[Pair]:
     ]
 
 
-def _as_written(listed: Iterable[Pair], dictionary: Iterable[Pair]) -> list[Pair]:
-    """Answers are shown with the dictionary's own capitals."""
+def _as_written(listed: Iterable[Pair], dictionary: Sequence[Pair]) -> list[Pair]:
+    """The words that answers are shown in: with the dictionary's own capitals, and first if several list them."""
     written = {(english, plain(text)): text for english, text in dictionary}
-    return [(english, written[english, text]) for english, text in listed if (english, text) in written]
+    listings = Counter((english, plain(text)) for english, text in dictionary)
+    agreed = sorted((pair for pair in listed if pair in written), key=lambda pair: -listings[pair])
+    return [(pair[0], written[pair]) for pair in agreed]
 
 
 def _vocabulary(
