@@ -37,7 +37,7 @@ def serve(
 ) -> None:
     """Serve the web page and the HTTP API."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise PolyglanceError('The server is an extra. Install it with `pip install "polyglance[serve]"`.')
+        raise PolyglanceError('The server is an extra. In the checkout, run `pip install ".[serve]"`.')
 
     from polyglance.packs.finding import find_packs
     from polyglance.packs.format import open_pack

@@ -34,7 +34,7 @@ class LanguageModel:
         try:
             import openai
         except ImportError as error:
-            raise InputError("Glosses from a language model need: pip install 'polyglance[llm]'.") from error
+            raise InputError("Glosses from a language model need an extra: pip install '.[llm]'.") from error
         url = url or os.environ.get("OPENAI_BASE_URL") or ""
         try:
             parts = urlsplit(url)
