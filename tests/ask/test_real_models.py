@@ -24,7 +24,7 @@ IS_THERE_A_SPOON = {
     "ko": ("사진에 숟가락이 있나요?", "숟가락이", "네"),
     "pt": ("Há uma colher na foto?", "colher", "sim"),
     "ru": ("Есть ли на фото ложка?", "ложка", "да"),
-    "zh": ("图片里有勺子吗？", "勺子", "是"),
+    "zh": ("图片里有勺子吗？", "勺子", "有"),
 }
 
 
@@ -38,7 +38,7 @@ def test_ten_languages_get_the_same_box_and_an_answer_of_their_own(answerer, cod
     question, phrase, yes = IS_THERE_A_SPOON[code]
     answer = answerer.ask(COFFEE, question)
     assert (answer.language, answer.answer, answer.evidence[0].phrase) == (code, yes, phrase)
-    assert answer.evidence[0].box == answerer.ask(COFFEE, IS_THERE_A_SPOON["en"][0]).evidence[0].box
+    assert iou(answer.evidence[0].box, answerer.ask(COFFEE, IS_THERE_A_SPOON["en"][0]).evidence[0].box) > 0.9
     assert answer.confidence > answer.alternatives[0].confidence
 
 

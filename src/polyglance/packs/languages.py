@@ -65,7 +65,7 @@ class Languages:
             if code := self._detector.detect(text):
                 return code
             if (guess := guess_language(text)) in self.codes:
-                raise LanguageError(f"Cannot tell the question's language. Name it, as in --lang {guess}.")
+                raise self._unknown("Cannot tell which language the question is in", guess)
             raise self._unknown(f"The question is in no language that polyglance has (it looks like {guess})", guess)
         code = self.check(lang)
         if (code == "en" or self.lexicon(code).words) and not self._detector.is_written_in(text, code):
