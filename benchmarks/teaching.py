@@ -79,7 +79,7 @@ def main(data: Path, base: Path, out: Path, only: str = "", minutes: float = 3, 
         if model:
             sets = {code: read_xgqa(data / f"xgqa/{code}/dev.json") for code in codes}
             scores = evaluate_xgqa(Answerer(model, [out / name]), sets, data / "xgqa/images", answers)
-            result |= {code: scores[code]["accuracy"] for code in codes}
+            result |= {code: [scores[code]["accuracy"], scores[code]["interval"]] for code in codes}
         print(json.dumps({name: result}), flush=True)
 
 

@@ -63,3 +63,8 @@ def test_any_text_gives_pairs_or_a_plain_error(tmp_path_factory, content):
     for read in (read_dictionary, read_phrasebook, read_sentences):
         with contextlib.suppress(InputError):
             assert all(english for english, _ in read(path))
+
+
+def test_a_few_space_separated_lines_after_many_tabbed_ones_are_kept(file):
+    content = "".join(f"dog{number}\tmbwa{number}\n" for number in range(3000)) + "is ni\n"
+    assert read_dictionary(file(content))[-1] == ("is", "ni")
