@@ -76,12 +76,14 @@ def _read_columns(path: Path, words: bool = False) -> list[Record]:
     """(line number, [English, translation]), whatever the separator, header, title and order of the columns."""
     lines = ["" if line.lstrip('" ').startswith("#") else line.replace("\xa0", " ") for line in read_lines(path)]
     delimiter = _delimiter(path, [line for line in lines if line.strip()][:_SAMPLE], words)
-    if delimiter == " " or (words and delimiter == "\t" and _mixes_separators(lines)):  # MUSE's form.
+    if delimiter == " ":  # MUSE's form.
         records = [(number, line.split(None, 1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
         records = list(read_records(lines, delimiter))
     while records and sum(map(bool, records[0][1])) < 2 and (words or not _drops_a_word(records[0][1])):
         del records[0]  # A title.
+    if words and delimiter == "\t":
+        records = [(number, _split_at_space(cells)) for number, cells in records]
     if not records:
         raise InputError(f"{path} has no pairs. Write English, a tab and the translation on each line.")
 
@@ -116,18 +118,17 @@ def _delimiter(path: Path, sample: list[str], words: bool) -> str:
     """The separator that nearly every line has. Of several, the one that most often gives exactly two cells."""
     widths = {d: [len(cells) for _, cells in read_records(sample, d)] for d in DELIMITERS}
     usual = [d for d, counts in widths.items() if sum(count > 1 for count in counts) > 0.6 * len(counts)]
-    spaced = sum("\t" not in line and " " in line.strip() for line in sample[5:])
-    if words and (not usual or (usual[0] == "\t" and spaced > 0.05 * len(sample))):
+    if words and not usual:
         return " "
     if not usual and sample:
         raise InputError(f"{path} does not have two columns. Separate English and its translation with a tab.")
     return "\t" if "\t" in usual or not usual else max(usual, key=lambda d: (widths[d].count(2), d == ";"))
 
 
-def _mixes_separators(lines: list[str]) -> bool:
-    """Whether single English words are followed by a tab on most lines, but by a space on many others."""
-    spaced = [("\t" in line) for line in lines if " " in line.partition("\t")[0].strip()]
-    return len(spaced) > 20 and not any(spaced)
+def _split_at_space(cells: list[str]) -> list[str]:
+    """MUSE's files put a space on some lines where others have a tab. "hot dog" alone is just not translated."""
+    parts = cells[0].split(None, 1) if len(cells) == 1 else cells
+    return cells if common_english().issuperset(folded_words(parts[-1])) else parts
 
 
 def _header(records: list[Record]) -> tuple[int, tuple[int, int]] | None:
