@@ -160,6 +160,7 @@ def _unseen(photo: bytes) -> bytes:
 
 
 def _seconds(work: Callable[[], object]) -> float:
+    time.sleep(0.1)  # The other process's OpenMP workers spin for a while after its turn, on the same cores.
     start = time.perf_counter()
     work()
     return time.perf_counter() - start

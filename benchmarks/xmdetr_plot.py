@@ -3,7 +3,7 @@
     python benchmarks/xmdetr_plot.py SCORES.json docs/images/few-shot.svg
 
 SCORES.json is what xmdetr.py writes. For the reader's line, add `pt-reader`, `pt-reader-5` and so on to it, each with
-the `accuracy` and `interval` that `eval xgqa --json` gives after `teach --from PACK --questions train_5.json`.
+the `accuracy` and `interval` that `teaching.py --only few-shot` prints.
 """
 
 import json

@@ -87,3 +87,21 @@ class Batcher(Generic[Shared, Item, Result]):
             if len(jobs) == 1:
                 return [error]
         return [result for job in jobs for result in self._attempt([job])]
+
+
+def on_passing_thread(work: Callable[..., Result], *arguments: object) -> Result:
+    """Call `work` on a thread that ends with it.
+
+    Every thread that has run torch keeps its own OpenMP workers. Once those outnumber the cores, OpenMP puts workers to
+    sleep between operations, which slows each question by a quarter. So only the thread that answers may live on.
+    """
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # A daemon, so that Ctrl-C need not wait for it.
+    return outcome.result()

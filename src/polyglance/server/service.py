@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
@@ -17,7 +18,7 @@ from polyglance.packs.languages import LanguageInfo, describe
 from polyglance.pick.picker import Picker
 from polyglance.pick.queries import Query as Phrase
 from polyglance.results import Answer, Pick, Query
-from polyglance.server.batching import Batcher
+from polyglance.server.batching import Batcher, on_passing_thread
 from polyglance.server.gallery import Gallery, preview
 from polyglance.terminal import say
 from polyglance.text import check_text
@@ -40,7 +41,9 @@ class Service:
             replace(info, pack=_folder_name(info.pack)) for task in packs for info in describe(packs[task], task)
         ]
         self._asks: Batcher[tuple[str, ...] | None, Query, Answer] = Batcher(self._ask_many, room)
-        self._picks: Batcher[Uploaded, tuple[Phrase, int], Pick] = Batcher(self._pick_many, room)
+        self._picks: Batcher[Uploaded, tuple[Phrase, int], Pick] = Batcher(
+            partial(on_passing_thread, self._pick_many), room
+        )
         self._previews: Batcher[int, tuple[ImageSource, str], bytes] = Batcher(_preview_each, room, batch=1)
 
     @property
@@ -59,7 +62,7 @@ class Service:
                 say(f"Questions in {code} may fail: {error}", "yellow")
         self.pick(Phrase("java drink", lang="en"), (("sample", photo),), 1).result()
         if self.gallery:
-            self._picker.index(self.gallery.scan())
+            on_passing_thread(self._picker.index, self.gallery.scan())
 
     def close(self) -> None:
         for batcher in (self._asks, self._picks, self._previews):
