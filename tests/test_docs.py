@@ -62,7 +62,7 @@ def test_the_python_page_prints_what_it_says(checkout, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\((?!http)(\S+)\)", page.read_text("utf-8"))
+        link.partition("#") for link in re.findall(r"\]\((?!http)([^\s)]+)\)", page.read_text("utf-8"))
     ):
         linked = page.parent / target if target else page
         assert linked.exists()
