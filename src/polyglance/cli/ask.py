@@ -55,9 +55,11 @@ def ask(
 
     closed = read_answers(answers) if answers else None
     rows, total = _batch_rows(batch, images, lang) if batch else _path_rows(path or Path(), questions or [], lang)
-    columns = [field.name for field in fields(Answer)]
-    source = [batch, images or batch.parent] if batch else [path, questions, _listing(path or Path())]
-    output = Output(out, run_identity("ask", source, lang, closed, model, packs), columns) if out else None
+    output = None
+    if out:
+        columns = [field.name for field in fields(Answer)]
+        source = [batch, images or batch.parent] if batch else [path, questions, _listing(path or Path())]
+        output = Output(out, run_identity("ask", source, lang, closed, model, packs), columns)
     for_people = not (as_json or out or batch)
     answered: list[Answer] = []
 

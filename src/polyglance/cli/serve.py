@@ -39,15 +39,14 @@ def serve(
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise PolyglanceError('The server is an extra. In the checkout, run `pip install ".[serve]"`.')
 
-    from polyglance.packs.finding import find_packs
-    from polyglance.packs.format import open_pack
+    from polyglance.packs.finding import find_packs, for_task
     from polyglance.server.access import Access
     from polyglance.server.gallery import Gallery
     from polyglance.server.listening import listen, page_url
 
     access = Access.for_host(host, token, tuple(allow_origin or ()))
     gallery = Gallery(photos) if photos else None
-    named = {task: [p for p in packs or () if open_pack(p).manifest.task == task] for task in ("ask", "pick")}
+    named = {task: for_task(task, packs or ()) for task in ("ask", "pick")}
     with listen(host, port) as listener:
         say("Loading the models.")
 

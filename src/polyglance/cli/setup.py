@@ -13,15 +13,10 @@ from polyglance.text import printable
 
 def languages(as_json: options.Json = False, packs: options.Packs = None) -> None:
     """List the installed languages and the packs that serve them."""
-    from polyglance.packs.finding import find_packs
-    from polyglance.packs.format import open_pack
+    from polyglance.packs.finding import find_packs, for_task
     from polyglance.packs.languages import describe
 
-    rows = [
-        info
-        for task in ("ask", "pick")
-        for info in describe(find_packs(task, [p for p in packs or () if open_pack(p).manifest.task == task]), task)
-    ]
+    rows = [info for task in ("ask", "pick") for info in describe(find_packs(task, for_task(task, packs or ())), task)]
     if as_json:
         for info in rows:
             print_json(asdict(info))

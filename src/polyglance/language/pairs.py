@@ -127,7 +127,9 @@ def _delimiter(path: Path, sample: list[str], words: bool) -> str:
 
 def _split_at_space(cells: list[str]) -> list[str]:
     """MUSE's files put a space on some lines where others have a tab. "hot dog" alone is just not translated."""
-    parts = cells[0].split(None, 1) if len(cells) == 1 else cells
+    if len(cells) != 1:
+        return cells
+    parts = cells[0].split(None, 1)
     return cells if common_english().issuperset(folded_words(parts[-1])) else parts
 
 

@@ -34,6 +34,11 @@ def find_packs(task: str, named: Sequence[str | os.PathLike[str]] = ()) -> list[
     return [pack for pack in packs if pack.manifest.task == task]
 
 
+def for_task(task: str, folders: Sequence[Path]) -> list[Path]:
+    """Those of some named packs that are for `task`, where a command takes the packs of both."""
+    return [folder for folder in folders if open_pack(folder).manifest.task == task]
+
+
 def by_language(packs: Sequence[Pack]) -> dict[str, Pack]:
     """Each language's first pack."""
     return {code: pack for pack in reversed(packs) for code in pack.manifest.languages}
