@@ -1,7 +1,9 @@
 """Sharing work between the processes that `accelerate launch` starts. One process alone imports nothing."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -17,12 +19,17 @@ def is_main_process() -> bool:
     return process_count() == 1 or int(os.environ.get("RANK", "0")) == 0
 
 
+@cache
 def process_group() -> Any:
     """Join the other processes, over gloo where there is no GPU."""
-    import torch
+    # Imported after the group is made, as `transformers` would, this keeps it alive in its default arguments.
+    import torch.distributed.nn
     from accelerate import PartialState
 
-    return PartialState(cpu=not torch.cuda.is_available())
+    state = PartialState(cpu=not torch.cuda.is_available())
+    # A thread of the group that is still freeing tensors when Python shuts down aborts the process.
+    atexit.register(state.destroy_process_group)
+    return state
 
 
 def gather(value: T) -> list[T]:
