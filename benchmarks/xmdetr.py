@@ -20,8 +20,6 @@ from polyglance.benchmarks.xgqa import evaluate_xgqa, read_xgqa
 from polyglance.language.pairs import read_sentences
 from polyglance.models.blip.model import BlipModel, BlipPhoto
 from polyglance.models.blip.network import BlipNetwork
-from polyglance.models.catalog import ANSWERS
-from polyglance.models.hardware import choose_device
 from polyglance.tables import read_lines
 from polyglance.teaching.request import Request
 from polyglance.teaching.student import load_student
@@ -31,16 +29,17 @@ from polyglance.teaching.xmdetr_settings import XmdetrSettings
 LANGUAGES = ("pt", "bn")
 SHOTS, EPOCHS, FEW_SHOT_BATCH = (5, 10, 25), 3, 16
 CAPTIONS = 128
-SMALL = {"unanswered": 3000}
-# The paper's rates are for 100,000 steps. These runs have a thousandth of that.
+PHOTO_SIZE = 320
+SMALL = {"unanswered": 3000, "photo_size": PHOTO_SIZE}
+# The paper's rates are for 100,000 steps. These runs have under a hundredth of that.
 SHORT = SMALL | {"row_rate": 5e-3, "rate": 1e-3, "decay": True}
 
 
 class PlainBlip(BlipModel):
     """No evidence, and each photo encoded once for all the runs."""
 
-    def __init__(self) -> None:
-        super().__init__(BlipNetwork.load(ANSWERS.name, choose_device()), None, ANSWERS.name, ANSWERS.photo_size)
+    def __init__(self, network: BlipNetwork) -> None:
+        super().__init__(network, None, network.name, PHOTO_SIZE)
         self._seen: dict[bytes, BlipPhoto] = {}
 
     def encode_photo(self, photo):
@@ -78,7 +77,7 @@ def runs(data: Path, out: Path) -> Iterator[tuple[str, Request]]:
         return Request((language,), inputs, method="xmdetr", images=data / "genome/images")
 
     def paper(language: str, preset: str) -> Request:
-        return replace(base(language), steps=40 if preset in "ab" else 100, settings=SHORT | {"preset": preset})
+        return replace(base(language), steps=300 if preset in "ab" else 600, settings=SHORT | {"preset": preset})
 
     for language in LANGUAGES:
         quick = base(language, data / f"languages/{language}/dictionary.tsv.gz")
@@ -115,7 +114,8 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     scores = json.loads(path.read_text()) if (path := out / "scores.json").exists() else {}
     answers = read_answers(data / "xgqa/gqa_answer2id_by_type.json")
-    student, model = load_student(Request((), {}), XmdetrSettings()), PlainBlip()
+    student = load_student(Request((), {}), XmdetrSettings(photo_size=PHOTO_SIZE))
+    model = PlainBlip(student.network)
 
     for name, request in runs(data, out):
         if name in scores or (arguments.only and name not in arguments.only):

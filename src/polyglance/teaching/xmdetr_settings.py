@@ -27,6 +27,7 @@ class XmdetrSettings:
     rate: float = 5e-4
     decay: bool = True
     photos: int = 32
+    photo_size: int = 0
     unanswered: int = 20_000
     text_lines: int = 2_000_000
     augment: bool = True
@@ -70,4 +71,6 @@ def read_settings(request: Request) -> XmdetrSettings:
     for name in ("batch", "row_rate", "rate", "photos", "unanswered", "text_lines", "first_ratio", "last_ratio"):
         if not getattr(settings, name) > 0:
             raise InputError(f"The setting {name} must be above 0.")
+    if settings.photo_size and not 32 <= settings.photo_size <= 1024:
+        raise InputError("The setting photo_size must be from 32 to 1,024 pixels, or 0 for the model's own.")
     return replace(settings, objectives=",".join(names))

@@ -15,8 +15,10 @@ from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
 from polyglance.models.vocabulary import Embedded
 from polyglance.teaching.drills import Drill
 
-_PHOTOS_KEPT = 128  # 15 MB each at 320 pixels, in bfloat16.
+_PHOTOS_KEPT = 96  # 24 MB each at 384 pixels, in bfloat16.
 _TOKENS_KEPT = 32
+# As for MDETR's answers. The objectives share one optimizer, so at equal weight masking would steer the adapters.
+_WEIGHT = 25
 
 Target = tuple[Tensor, Tensor]
 """The likeliest first tokens of an answer, and their probabilities."""
@@ -38,7 +40,7 @@ class BlipStudent:
         terms = []
         for scores, (tokens, shares) in zip(self._scores(text, drills), self._wanted(drills), strict=True):
             terms.append((shares * (shares.log() - scores.gather(1, tokens))).sum())
-        return {"answer": torch.stack(terms).mean()}
+        return {"answer": _WEIGHT * torch.stack(terms).mean()}
 
     def right(self, text: Embedded, drills: Sequence[Drill]) -> list[bool]:
         pairs = zip(self._scores(text, drills), self._wanted(drills), strict=True)
