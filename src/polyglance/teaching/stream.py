@@ -12,7 +12,7 @@ from polyglance.language.lexicon import Lexicon, ending
 from polyglance.language.pairs import Pair, read_dictionary, read_phrasebook, read_sentences
 from polyglance.language.words import english_words, fold, folded_words, word_spans
 from polyglance.teaching.alignment import find_endings, link_words, mine_pairs
-from polyglance.teaching.english import QuestionVarier
+from polyglance.teaching.english import GRAMMAR_WORDS, QuestionVarier
 from polyglance.teaching.request import Request
 from polyglance.teaching.switching import Example, Switcher, inflected
 
@@ -95,10 +95,11 @@ class Stream:
             translations.setdefault(entry, {}).setdefault(text, 0.08 * uses**0.5)
         self.switcher = Switcher(translations, material.frames, find_endings(real, listed))
         self._shares = {
-            self._question: min(0.36, len(self._questions) / 1500),
-            self._sentence: min(0.12 if self._questions else 0.2, len(self._sentences) / 10_000),
+            self._question: min(0.36, len(self._questions) / 1500) + min(0.16, len(self._questions) / 30_000),
+            self._sentence: min(0.1 if self._questions else 0.2, len(self._sentences) / 10_000),
             self._entry: 0.08,
-            self._nonsense: 0.01,
+            self._nonsense: 0.007,
+            self._made_up_word: 0.013,
         }
 
     def texts(self) -> list[str]:
@@ -130,7 +131,7 @@ class Stream:
         example = self._linked(*rng.choice(self._questions))
         links, english, edits = dict(example.links), example.english, []
         shared = Counter(links.values())
-        for span, word in self._english.swaps(english, rng, rng.choice((0, 0.5, 0.9, 0.9))):
+        for span, word in self._english.swaps(english, rng, rng.choice((0, 0.3, 0.6, 0.9))):
             if span in links and shared[links[span]] == 1 and (text := self.switcher.translate(word, rng, 0)):
                 old = example.text[slice(*links[span])]
                 if matches := self._listed.matches(old):  # The new word takes over the old one's ending.
@@ -157,6 +158,17 @@ class Stream:
         letters = [character for character in text if character.isalpha()]
         shuffled = "".join(rng.choice(letters) if character.isalpha() else character for character in text)
         return Example(self._english.draw(rng), shuffled)
+
+    def _made_up_word(self, rng: random.Random) -> Example:
+        """One word is spliced from others, so that the reader is unsure of a word it lacks in a frame that it knows."""
+        example = self._switched(rng)
+        content = [span for english, span in example.links if example.english[slice(*english)] not in GRAMMAR_WORDS]
+        if not content:
+            return example
+        start, end = rng.choice(content)
+        parts = ("".join(rng.choice(self.entries)[1].split()) for _ in range(3))
+        made_up = "".join(part[len(part) // 3 :][: max(1, len(part) // 2)] for part in parts)
+        return Example(example.english, example.text[:start] + made_up + example.text[end:])
 
 
 def dictionary_nouns(materials: Sequence[Material], known: set[str]) -> list[str]:
