@@ -1,6 +1,6 @@
 """Rebuild the small English parts that sit on frozen BLIP. See docs/methods.md for the data that it expects.
 
-python scripts/train_heads.py data                 # all three parts, in order
+python scripts/train_heads.py data                 # every part, in order
 python scripts/train_heads.py data --part boxes
 """
 
@@ -13,6 +13,7 @@ import typer
 
 from polyglance.ask.choices import read_answers
 from polyglance.benchmarks.grounding import read_boxes
+from polyglance.images import load_photo
 from polyglance.language.words import folded_words
 from polyglance.models.blip.answers import AnswerHead
 from polyglance.models.blip.boxes import BoxHead
@@ -25,10 +26,12 @@ from polyglance.models.hardware import choose_device, choose_dtype
 from polyglance.packs.finding import SHIPPED
 from polyglance.packs.format import Manifest, write_pack
 from polyglance.teaching.card import card_files
-from polyglance.teaching.english import GRAMMAR_WORDS, Question, read_questions
+from polyglance.teaching.english import GRAMMAR_WORDS
+from polyglance.teaching.gqa import Question, read_questions
 from polyglance.teaching.heads.answers import AnswerLesson, Case, draft_cases
 from polyglance.teaching.heads.boxes import BoxLesson, View, make_view
 from polyglance.teaching.heads.detector import DETECTOR, detect
+from polyglance.teaching.heads.grids import fit_grids
 from polyglance.teaching.heads.phrases import PhraseLesson
 from polyglance.teaching.heads.things import Things, harvest
 from polyglance.teaching.loop import Budget, Lesson, train
@@ -99,32 +102,47 @@ def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Cas
     return parts
 
 
+def save_grids(data: Path, out: Path) -> None:
+    """The 8-bit grids come from what BLIP's layers see on training photos and questions, probes included."""
+    network = BlipNetwork.load(ANSWERS.name, torch.device("cpu"), pack=False)
+    model = BlipModel(network, Heads.load(network.device), ANSWERS.name, network.native_size)
+    rng, questions = random.Random(0), [question.text for question in english(data)]
+    photos = [data / "coco/images" / name for name in read_boxes(data / "coco/train.jsonl")]
+
+    def run(paths: list[Path]) -> None:
+        for path in track(paths, "Watching"):
+            model.answer(model.encode_photo(load_photo(path).pixels), rng.sample(questions, 12))
+
+    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)}
+    grids = fit_grids(layers, lambda: run(photos[:48]), lambda: run(photos[48:64]))
+    write_pack(out / "blip-grids", manifest("grids", {}, ["coco", "gqa", "vqav2"], {}), grids, {}, overwrite=True)
+    print(f"grids: {len(grids)} of {len(layers)} layers")
+
+
+def manifest(part: str, settings: dict, sources: list[str], scores: dict) -> Manifest:
+    data = [{"input": "english", "file": name, "licence": CREDITS[name]} for name in sources]
+    return Manifest("blip", part, [], ANSWERS.name, settings, data, scores, "CC BY-SA 4.0")
+
+
 def save(part: str, lesson: Lesson, steps: int, sources: list[str], out: Path) -> None:
     report = train(lesson, Budget(steps=steps))
-    manifest = Manifest(
-        task="blip",
-        method=part,
-        languages=[],
-        base_model=ANSWERS.name,
-        settings={"photo_size": ANSWERS.photo_size, "steps": steps},
-        data=[{"input": "english", "file": name, "licence": CREDITS[name]} for name in sources],
-        scores={"before": report.before, "after": report.after},
-        licence="CC BY-SA 4.0",
-    )
+    about = manifest(part, {"steps": steps}, sources, {"before": report.before, "after": report.after})
     tensors = {name: tensor.half() for name, tensor in lesson.model.state_dict().items()}
-    write_pack(out / f"blip-{part}", manifest, tensors, card_files(manifest, report), overwrite=True)
+    write_pack(out / f"blip-{part}", about, tensors, card_files(about, report), overwrite=True)
     print(part, report.after)
 
 
 def main(
     data: Path,
-    part: list[str] = ["phrases", "boxes", "answers"],  # noqa: B006
+    part: list[str] = ["grids", "phrases", "boxes", "answers"],  # noqa: B006
     wordnet: Path = Path("/usr/share/wordnet"),
     scratch: Path = Path("build"),
     out: Path = SHIPPED,
 ) -> None:
     torch.manual_seed(0)
     scratch.mkdir(exist_ok=True)
+    if "grids" in part:
+        save_grids(data, out)
     network = BlipNetwork.load(ANSWERS.name, choose_device())
     if "phrases" in part:
         questions = english(data)

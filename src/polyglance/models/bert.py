@@ -18,6 +18,9 @@ Attend = Callable[[int, Tensor], Tensor]
 """Cross-attention: (layer index, queries [tokens, heads, head width]) -> values of the same shape."""
 SelfAttend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """Self-attention: (layer index, queries, keys, values) -> values, each [tokens, heads, head width]."""
+# More attention scores than this outgrow a CPU's cache, and their memory goes back to the system after each use.
+_MOST_SCORES = 1_500_000
+_SHORT_TEXT = 128
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,16 @@ class BertConfig:
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
     """Attention over [batch, heads, tokens, head width]; `mask` is true where a key may be seen.
 
-    On a CPU the fused kernel is set up anew for each length, which for short texts costs more than it saves.
+    On a CPU the fused kernel is slower than plain products, and its result depends on the padding. So do float32
+    sums, in their last bit, which 8-bit layers would magnify; short texts are therefore summed in float64.
     """
-    if not q.is_cpu or q.shape[2] == 1:
+    if not q.is_cpu:
         return F.scaled_dot_product_attention(q, k, v, mask, dropout)
+    if q.dtype == torch.float32 and k.shape[2] <= _SHORT_TEXT and not torch.is_grad_enabled():
+        return attention(q.double(), k.double(), v.double(), mask, dropout).float()
+    if q.shape[1] > 1 and mask is None and q.shape[:3].numel() * k.shape[2] > _MOST_SCORES:
+        halves = zip(*(part.chunk(2, 1) for part in (q, k, v)), strict=True)
+        return torch.cat([attention(q, k, v, None, dropout) for q, k, v in halves], 1)
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
     if mask is not None:
         scores = scores + torch.zeros_like(mask, dtype=scores.dtype).masked_fill(~mask, -1e4)

@@ -18,7 +18,7 @@ class DefaultModel:
 
 
 _TEXT_FILES = ("config.json", "tokenizer.json", "model.safetensors")
-ANSWERS = DefaultModel("Salesforce/blip-vqa-base", (*_TEXT_FILES, "preprocessor_config.json"), photo_size=320)
+ANSWERS = DefaultModel("Salesforce/blip-vqa-base", (*_TEXT_FILES, "preprocessor_config.json"), photo_size=384)
 MATCHING = DefaultModel(
     "google/siglip2-base-patch16-224", (*_TEXT_FILES, "preprocessor_config.json", "tokenizer_config.json"), 224
 )

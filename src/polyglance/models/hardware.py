@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from polyglance.errors import InputError
+from polyglance.models.integers import IntegerLinear
 from polyglance.processes import process_count, process_group
 
 # oneDNN keeps a kernel for each shape that it has met, and our batches come in every length. By default it keeps 1,024,
@@ -58,14 +60,15 @@ class PackedLinear(nn.Module):
 
 def linear_gelu(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """gelu(layer(x)), in one pass over memory when the layer is packed."""
-    return layer(x, gelu=True) if isinstance(layer, PackedLinear) else F.gelu(layer(x))
+    return layer(x, gelu=True) if isinstance(layer, PackedLinear | IntegerLinear) else F.gelu(layer(x))
+
+
+def packed(layer: nn.Linear) -> nn.Module:
+    """On an x86 CPU, a packed form of the layer, which can only run inference. Elsewhere, the layer itself."""
+    x86 = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("architecture") == "x86_64"
+    return PackedLinear(layer) if x86 and layer.weight.is_cpu else layer
 
 
 def pack_linears(module: nn.Module) -> None:
-    """Swap each linear layer on an x86 CPU for a packed one. The module can then only run inference."""
-    if not torch.backends.mkldnn.is_available() or torch.cpu.get_capabilities().get("architecture") != "x86_64":
-        return
-    for parent in [parent for parent in module.modules() if not isinstance(parent, nn.Linear)]:
-        for name in [name for name, child in parent.named_children() if type(child) is nn.Linear]:
-            if getattr(parent, name).weight.is_cpu:
-                setattr(parent, name, PackedLinear(getattr(parent, name)))
+    for name in [name for name, layer in module.named_modules() if type(layer) is nn.Linear]:
+        module.set_submodule(name, packed(cast(nn.Linear, module.get_submodule(name))))

@@ -13,7 +13,6 @@ from polyglance.models.bert import Bert
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.catalog import ANSWERS
 from polyglance.models.hardware import choose_device
-from polyglance.models.loading import blip_name
 from polyglance.models.mdetr.model import MdetrModel
 from polyglance.models.vocabulary import Embedded
 from polyglance.teaching.drills import Drill
@@ -49,8 +48,7 @@ def load_student(request: Request, settings: XmdetrSettings) -> Student:
     name, device = request.model or ANSWERS.name, choose_device(request.device)
     if not Path(name).expanduser().is_file():
         network = BlipNetwork.load(name, device, pack=False)
-        size = ANSWERS.photo_size if blip_name(network) == ANSWERS.name else None
-        return BlipStudent(network, blip_name(network), size or network.native_size)
+        return BlipStudent(network, network.name, settings.photo_size or network.native_size)
     model = MdetrModel(Path(name).expanduser(), device)
     if model.multilingual:
         raise InputError(f"{name} has already been moved to one language. Teach MDETR's English checkpoint instead.")

@@ -3,6 +3,7 @@
 It sees no words, so it carries over to any noun.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,8 @@ from polyglance.results import Box
 
 _LEARNED_AFFINITIES, _AFFINITY_WIDTH = 2, 32
 _CANDIDATES = 24
+# The head sees at most this many cells a side, whatever the size of the photo.
+_SIDE = 20
 _MOST_INSTANCES = 5
 
 
@@ -43,7 +46,15 @@ def attention_maps(photo: EncodedPhoto, queries: list[Tensor], weights: Tensor) 
     pooled = pooled.unflatten(2, queries[0].shape[1:]).transpose(1, 2) * queries[0].shape[-1] ** -0.5
     scores = torch.cat([q @ keys[0].transpose(1, 2) for q, (keys, _) in zip(pooled, photo.memory, strict=True)])
     maps = scores.log_softmax(-1)[..., 1:]
-    return ((maps + torch.tensor(maps.shape[-1]).log()).clamp(min=-6) / 2).permute(1, 2, 0).contiguous()
+    return on_cells(((maps + math.log(maps.shape[-1])).clamp(min=-6) / 2).permute(1, 2, 0).contiguous())
+
+
+def on_cells(patches: Tensor) -> Tensor:
+    """[rows, patches, width] as [rows, the head's cells, width]."""
+    if (side := math.isqrt(patches.shape[1])) <= _SIDE:
+        return patches
+    grid = patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return F.interpolate(grid, (_SIDE, _SIDE), mode="bilinear").permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def overlaps(first: Tensor, second: Tensor) -> Tensor:
@@ -82,7 +93,7 @@ class BoxHead(nn.Module):
 
     def scene(self, patches: Tensor) -> Scene:
         """The part that all of a photo's phrases share."""
-        patches = F.layer_norm(patches, patches.shape[-1:])
+        patches = F.layer_norm(on_cells(patches), patches.shape[-1:])
         projected = self.read_patches(F.dropout(patches[-1], 0.3, self.training))
         width = self.norm.weight.shape[0]
         learned = F.normalize(projected[:, width:].unflatten(1, (_LEARNED_AFFINITIES, -1)).transpose(0, 1), dim=-1)

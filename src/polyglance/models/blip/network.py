@@ -3,6 +3,7 @@
 `transformers` drops the decoder's cross-attention mask, so its padded batches change answers. Here they do not.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Self
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import safe_open
 from tokenizers import Encoding, Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,9 +22,13 @@ from polyglance.models.bert import Attend, Bert, BertConfig, Ragged, attention
 from polyglance.models.blip.vision import Vision
 from polyglance.models.catalog import ANSWERS, model_folder
 from polyglance.models.hardware import choose_dtype
-from polyglance.models.weights import load_frozen
+from polyglance.models.integers import has_integers
+from polyglance.models.weights import checked_file, load_frozen
+from polyglance.packs.finding import SHIPPED
+from polyglance.packs.format import open_pack
 from polyglance.tables import read_json
 
+_DEFAULT_FINGERPRINT = "dd35823a3757"
 _TABLES = ("text_encoder.embeddings.word_embeddings.weight", "text_decoder.bert.embeddings.word_embeddings.weight")
 
 
@@ -60,6 +66,8 @@ class _Decoder(nn.Module):
 class BlipNetwork(nn.Module):
     """Gradients reach the embedded tokens and adapters that are passed in, unless it was loaded packed."""
 
+    name: str
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         config, preprocessing = read_json(folder / "config.json"), read_json(folder / "preprocessor_config.json")
@@ -85,8 +93,11 @@ class BlipNetwork(nn.Module):
         folder = model_folder(model, ANSWERS.files)
         with torch.device("meta"):
             network = cls(folder)
-        tied = {"text_decoder.cls.predictions.decoder.weight": _TABLES[1]}
-        load_frozen(network, folder / "model.safetensors", device, choose_dtype(device), pack, _TABLES, tied)
+        weights, tied = folder / "model.safetensors", {"text_decoder.cls.predictions.decoder.weight": _TABLES[1]}
+        network.name = _name(weights, network.text_encoder.config.num_hidden_layers)
+        rounded = pack and network.name == ANSWERS.name and has_integers(device)
+        grids = open_pack(SHIPPED / "blip-grids").tensors() if rounded else None
+        load_frozen(network, weights, device, choose_dtype(device), pack, _TABLES, tied, grids)
         return network
 
     @property
@@ -159,6 +170,18 @@ class BlipNetwork(nn.Module):
 
     def predict(self, hidden: Tensor) -> Tensor:
         return self.text_decoder.cls["predictions"](hidden)
+
+
+def _name(weights: Path, layers: int) -> str:
+    """A name from the weights themselves, so that a copy in a folder is the same model as the one on the hub."""
+    norms = [
+        "vision_model.post_layernorm",
+        *(f"text_encoder.encoder.layer.{i}.output.LayerNorm" for i in range(layers)),
+    ]
+    with checked_file(weights), safe_open(weights, "pt") as file:
+        sample = torch.cat([file.get_tensor(f"{norm}.bias") for norm in norms]).bfloat16().float()
+    fingerprint = hashlib.sha256(sample.numpy().tobytes()).hexdigest()[:12]
+    return ANSWERS.name if fingerprint == _DEFAULT_FINGERPRINT else f"blip-{fingerprint}"
 
 
 def read_questions(memory: list[tuple[Tensor, Tensor]], mask: Tensor | None, rows: Ragged) -> Attend:

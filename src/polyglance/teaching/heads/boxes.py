@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from polyglance.benchmarks.grounding import Objects
 from polyglance.images import load_photo
-from polyglance.models.blip.boxes import BoxHead, attention_maps, cell_centres, instances, overlaps
+from polyglance.models.blip.boxes import BoxHead, attention_maps, cell_centres, instances, on_cells, overlaps
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.blip.probes import tokenize_probes
 from polyglance.teaching.loop import Lesson
@@ -61,7 +61,7 @@ def make_view(
     states = network.encode_questions(embedded, layout, [(encoded, len(embedded))], queries=queries)
     yes_logits = network.yes_logits(network.answer_logits(states, layout, [[0]] * len(phrases))[0])
     boxes_by_phrase = [visible.get(phrase, torch.empty(0, 4)).to(network.device) for phrase in phrases]
-    return View(encoded.patches, attention_maps(encoded, queries, weights), yes_logits, boxes_by_phrase)
+    return View(on_cells(encoded.patches), attention_maps(encoded, queries, weights), yes_logits, boxes_by_phrase)
 
 
 class BoxLesson(Lesson):
