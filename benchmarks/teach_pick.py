@@ -19,7 +19,7 @@ from polyglance.models.clip import ClipModel
 from polyglance.packs.format import open_pack
 from polyglance.pick.photos import PhotoEncoder, name_photos
 from polyglance.pick.prompts import prompt
-from polyglance.teaching.pick_data import read_material
+from polyglance.teaching.mta.data import read_material
 from polyglance.teaching.request import Request
 from polyglance.teaching.teach import teach
 

@@ -22,9 +22,9 @@ from polyglance.models.blip.model import BlipModel, BlipPhoto
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.tables import read_lines
 from polyglance.teaching.request import Request
-from polyglance.teaching.student import load_student
 from polyglance.teaching.teach import teach
-from polyglance.teaching.xmdetr_settings import XmdetrSettings
+from polyglance.teaching.xmdetr.settings import XmdetrSettings
+from polyglance.teaching.xmdetr.student import load_student
 
 LANGUAGES = ("pt", "bn")
 SHOTS, EPOCHS, FEW_SHOT_BATCH = (5, 10, 25), 3, 16

@@ -13,8 +13,8 @@ from polyglance.models.bert import BertConfig, Ragged
 from polyglance.models.mdetr.checkpoint import ANSWER_LIST
 from polyglance.models.mdetr.geometry import batch_photos
 from polyglance.models.mdetr.network import TYPES, Mdetr, MdetrConfig, Sight
-from polyglance.teaching.augmentation import fractions
 from polyglance.teaching.objectives.detection import WEIGHTS, answer_losses, detection_losses, make_targets
+from polyglance.teaching.xmdetr.augmentation import fractions
 
 SIDE, SIZE = 64, 24
 COLORS, SHAPES = ["red", "lime", "blue"], ["square", "ring", "cross"]

@@ -11,10 +11,10 @@ from polyglance.models.clip import ClipModel
 from polyglance.packs.format import open_pack
 from polyglance.pick.queries import Query
 from polyglance.teaching.loop import Budget, train
+from polyglance.teaching.mta.senses import Record, read_records
 from polyglance.teaching.objectives.alignment import KeyQueue, contrastive
 from polyglance.teaching.recipes.mta import plan
 from polyglance.teaching.request import Request
-from polyglance.teaching.senses import Record, read_records
 from polyglance.teaching.teach import teach
 
 WORDS = ["".join(random.Random(seed).choices("abcdefgh", k=5)) for seed in range(40)]

@@ -9,8 +9,8 @@ from PIL import Image
 
 from polyglance.errors import InputError
 from polyglance.models.mdetr.geometry import corners
-from polyglance.teaching.augmentation import augment
 from polyglance.teaching.gqa import Link, Question, read_questions
+from polyglance.teaching.xmdetr.augmentation import augment
 
 RECORD = {
     "question": "What is the red t-shirt, left of the dog, on?",

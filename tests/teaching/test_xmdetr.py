@@ -16,13 +16,13 @@ from polyglance.models.mdetr.model import MdetrModel
 from polyglance.models.vocabulary import load_tokenizer
 from polyglance.packs.format import open_pack
 from polyglance.packs.vocabulary import pack_vocabulary
-from polyglance.teaching import starts
-from polyglance.teaching.drills import Drill, SwitchedQuestions
 from polyglance.teaching.gqa import Link, Question
 from polyglance.teaching.recipes.xmdetr import plan
 from polyglance.teaching.request import Request
 from polyglance.teaching.switching import Switcher
 from polyglance.teaching.teach import teach
+from polyglance.teaching.xmdetr import starts
+from polyglance.teaching.xmdetr.drills import Drill, SwitchedQuestions
 
 
 @pytest.fixture(scope="module")

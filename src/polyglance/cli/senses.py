@@ -21,7 +21,7 @@ def senses(
 ) -> None:
     """Build word-sense records for `teach --task pick --senses`."""
     from polyglance.pick.wordnet import NO_WORDNET, WordNet, find_wordnet, read_lemmas
-    from polyglance.teaching.senses import build_records
+    from polyglance.teaching.mta.senses import build_records
 
     if out.exists():
         raise InputError(f"{out} already exists. Choose another --out, or delete it.")

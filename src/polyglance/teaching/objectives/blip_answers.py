@@ -13,7 +13,7 @@ from polyglance.images import load_photo
 from polyglance.models.bert import Ragged
 from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
 from polyglance.models.vocabulary import Embedded
-from polyglance.teaching.drills import Drill
+from polyglance.teaching.xmdetr.drills import Drill
 
 _PHOTOS_KEPT = 96  # 24 MB each at 384 pixels, in bfloat16.
 _TOKENS_KEPT = 32

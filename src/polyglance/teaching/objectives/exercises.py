@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from polyglance.errors import InputError
 from polyglance.models.vocabulary import Vocabulary, cut
 from polyglance.processes import chunks
-from polyglance.teaching.drills import Drill, SwitchedQuestions, changed_share
 from polyglance.teaching.objectives.captions import CaptionContrast
 from polyglance.teaching.objectives.masking import LONGEST_TEXT, MaskedWords
 from polyglance.teaching.stream import is_held_out
-from polyglance.teaching.student import Student
-from polyglance.teaching.xmdetr_data import Caption
-from polyglance.teaching.xmdetr_settings import XmdetrSettings
+from polyglance.teaching.xmdetr.data import Caption
+from polyglance.teaching.xmdetr.drills import Drill, SwitchedQuestions, changed_share
+from polyglance.teaching.xmdetr.settings import XmdetrSettings
+from polyglance.teaching.xmdetr.student import Student
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ from polyglance.models.mdetr.geometry import batch_photos, longest_side, resized
 from polyglance.models.mdetr.model import MdetrModel
 from polyglance.models.mdetr.network import TYPES, Prediction, Sight
 from polyglance.models.vocabulary import Embedded
-from polyglance.teaching.augmentation import augment, fractions
-from polyglance.teaching.drills import Drill
 from polyglance.teaching.gqa import Question
 from polyglance.teaching.objectives.detection import WEIGHTS, Targets, answer_losses, detection_losses, make_targets
+from polyglance.teaching.xmdetr.augmentation import augment, fractions
+from polyglance.teaching.xmdetr.drills import Drill
 
 
 class MdetrStudent:

@@ -21,12 +21,12 @@ from polyglance.packs.format import Pack, open_pack, word_list_name
 from polyglance.pick.languages import IDENTITY, require_fit, synset_list_name
 from polyglance.pick.prompts import prompt
 from polyglance.processes import chunks
-from polyglance.teaching import pick_data
+from polyglance.teaching.mta import data
+from polyglance.teaching.mta.senses import Record
+from polyglance.teaching.mta.text_tuning import TunedTower
 from polyglance.teaching.objectives.alignment import KeyQueue, MomentumCopy, contrastive
 from polyglance.teaching.request import Request
-from polyglance.teaching.senses import Record
 from polyglance.teaching.teach import Learned, PackLesson
-from polyglance.teaching.text_tuning import TunedTower
 from polyglance.terminal import say
 
 USES = ("dictionary", "phrasebook", "sentences", "senses")
@@ -86,7 +86,7 @@ class MtaLesson(PackLesson):
         self.device = self._base.device
         if start:
             require_fit(start, self._base)
-        photos = pick_data.encode_photos(self._base, [*self._records, *self._held_records], request.images)
+        photos = data.encode_photos(self._base, [*self._records, *self._held_records], request.images)
         self._photos = {name: vector.to(self.device) for name, vector in photos.items()}
         trained = dict.fromkeys(name for record in self._records for name in record.photos if name in photos)
         self._columns = {name: column for column, name in enumerate(trained)}
@@ -111,21 +111,21 @@ class MtaLesson(PackLesson):
     def _read(self, request: Request, start: Pack | None) -> None:
         """Everything that can be wrong with the inputs shows here, before a model is loaded."""
         most, seed = self._settings.most_held_out, request.seed
-        records = pick_data.read_senses(request)
-        self._records, self._held_records = pick_data.hold_out(records, lambda record: record.sense, most, seed)
+        records = data.read_senses(request)
+        self._records, self._held_records = data.hold_out(records, lambda record: record.sense, most, seed)
         self._languages = request.languages
         self._files: dict[str, str] = {}
         self._held_pairs: dict[str, list[Pair]] = {}
         pairs: list[Pair] = []
         for code in request.languages:
-            material = pick_data.read_material(request, code) if code != "en" else pick_data.Material()
-            chosen = pick_data.choose_pairs(material, self._settings.most_pairs // len(request.languages), seed)
+            material = data.read_material(request, code) if code != "en" else data.Material()
+            chosen = data.choose_pairs(material, self._settings.most_pairs // len(request.languages), seed)
             named = [
                 (record.concepts["en"].lower(), record.concepts[code]) for record in records if code in record.concepts
             ]
-            if (count := len(set(material.words + material.sentences + named))) < pick_data.FEWEST:
-                raise InputError(f"There are only {count} usable entries for {code}. Give at least {pick_data.FEWEST}.")
-            kept, self._held_pairs[code] = pick_data.hold_out(chosen, lambda pair: pair[0], most, seed)
+            if (count := len(set(material.words + material.sentences + named))) < data.FEWEST:
+                raise InputError(f"There are only {count} usable entries for {code}. Give at least {data.FEWEST}.")
+            kept, self._held_pairs[code] = data.hold_out(chosen, lambda pair: pair[0], most, seed)
             pairs += kept
             lists = {word_list_name(code): material.words + named, synset_list_name(code): material.synsets}
             for name, entries in lists.items():

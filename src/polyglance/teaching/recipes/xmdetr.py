@@ -14,16 +14,16 @@ from polyglance.language.pairs import Pair, format_pairs, read_word_list
 from polyglance.models.vocabulary import WORD_START, Vocabulary, load_tokenizer
 from polyglance.packs.format import Pack, open_pack, word_list_name
 from polyglance.packs.vocabulary import ADDED_PIECES, added_pieces, pack_vocabulary
-from polyglance.teaching import starts
-from polyglance.teaching.drills import SwitchedQuestions, endings_in, plain, weigh_translations, words_of
 from polyglance.teaching.objectives.exercises import Captioning, Exercise, FewShot, Masking, Switching, hold_out
 from polyglance.teaching.request import Request
 from polyglance.teaching.stream import Material, read_material
-from polyglance.teaching.student import Student, load_student
 from polyglance.teaching.switching import Switcher
 from polyglance.teaching.teach import Learned, PackLesson
-from polyglance.teaching.xmdetr_data import read_answered, read_captions, read_english, read_text
-from polyglance.teaching.xmdetr_settings import XmdetrSettings, read_settings
+from polyglance.teaching.xmdetr import starts
+from polyglance.teaching.xmdetr.data import read_answered, read_captions, read_english, read_text
+from polyglance.teaching.xmdetr.drills import SwitchedQuestions, endings_in, plain, weigh_translations, words_of
+from polyglance.teaching.xmdetr.settings import XmdetrSettings, read_settings
+from polyglance.teaching.xmdetr.student import Student, load_student
 
 USES = ("dictionary", "phrasebook", "text", "captions", "questions", "english")
 

@@ -11,12 +11,12 @@ from polyglance.errors import InputError
 from polyglance.images import find_photos
 from polyglance.language.words import english_words
 from polyglance.tables import read_lines, read_strict_table
-from polyglance.teaching.drills import Drill
 from polyglance.teaching.english import QuestionVarier, own_questions
 from polyglance.teaching.gqa import Question, read_questions
 from polyglance.teaching.objectives.captions import plain_caption
 from polyglance.teaching.request import Request
-from polyglance.teaching.xmdetr_settings import XmdetrSettings
+from polyglance.teaching.xmdetr.drills import Drill
+from polyglance.teaching.xmdetr.settings import XmdetrSettings
 
 _LONGEST_LINE = 2000  # Far more characters than masking's 128 tokens hold.
 

@@ -15,8 +15,8 @@ from polyglance.language.pairs import Pair, read_dictionary, read_phrasebook, re
 from polyglance.models.protocols import MatchingModel
 from polyglance.pick.photos import PhotoEncoder, name_photos
 from polyglance.pick.wordnet import NO_WORDNET, WordNet, find_wordnet, is_wordnet_file, read_lemmas
+from polyglance.teaching.mta.senses import Record, read_records
 from polyglance.teaching.request import Request
-from polyglance.teaching.senses import Record, read_records
 from polyglance.terminal import say
 
 T = TypeVar("T")

@@ -15,11 +15,11 @@ from polyglance.models.catalog import ANSWERS
 from polyglance.models.hardware import choose_device
 from polyglance.models.mdetr.model import MdetrModel
 from polyglance.models.vocabulary import Embedded
-from polyglance.teaching.drills import Drill
 from polyglance.teaching.objectives.blip_answers import BlipStudent
 from polyglance.teaching.objectives.mdetr_answers import MdetrStudent
 from polyglance.teaching.request import Request
-from polyglance.teaching.xmdetr_settings import XmdetrSettings
+from polyglance.teaching.xmdetr.drills import Drill
+from polyglance.teaching.xmdetr.settings import XmdetrSettings
 
 
 class Student(Protocol):
