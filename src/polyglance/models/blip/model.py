@@ -77,9 +77,7 @@ class BlipModel:
 
     @torch.no_grad()
     def draft(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None) -> list[Draft]:
-        if len(photo.found) > _MOST_PROBES_KEPT:
-            photo.found.clear()
-        things = self.heads.parser.things(self.network, questions) if self.heads else [[] for _ in questions]
+        things = self._things(photo, questions)
         answers, states = self._run(photo, questions, [thing for each in things for thing in each], choices)
         return [
             Draft(found, named, asked_position(named, _placed(photo, named)), state)
@@ -89,9 +87,15 @@ class BlipModel:
     @torch.no_grad()
     def locate(self, photo: BlipPhoto, texts: Sequence[str]) -> list[tuple[Region, ...]]:
         """The evidence for the things that English texts name, without answering them."""
-        things = self.heads.parser.things(self.network, texts) if self.heads else [[] for _ in texts]
+        things = self._things(photo, texts)
         self._run(photo, [], [thing for each in things for thing in each], None)
         return [_regions(photo, each, _PRESENT) for each in things]
+
+    def _things(self, photo: BlipPhoto, texts: Sequence[str]) -> list[list[Thing]]:
+        """What each text names. This starts a batch, so it is also the safe moment to forget old probes."""
+        if len(photo.found) > _MOST_PROBES_KEPT:
+            photo.found.clear()
+        return self.heads.parser.things(self.network, texts) if self.heads else [[] for _ in texts]
 
     def _finish(
         self, heads: Heads, photo: BlipPhoto, drafts: list[Draft], allowed: frozenset[str] | None
