@@ -1,5 +1,6 @@
 """The reader's objective: write the English, and point from each piece at the tokens that it came from."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,9 +15,19 @@ from polyglance.models.bert import Ragged
 from polyglance.teaching.switching import Example
 
 _POINTING_WEIGHT = 0.2
+_SHORT_SHARE = 0.8
 
 
 def reading_losses(reader: Reader, examples: Sequence[Example], questions: Sequence[Tokenized]) -> dict[str, Tensor]:
+    """Attention pads a batch to its longest text, so the few long ones run apart."""
+    rows = sorted(zip(examples, questions, strict=True), key=lambda row: len(row[1].ids))
+    cut = math.ceil(_SHORT_SHARE * len(rows))
+    parts = [_piece_losses(reader, *zip(*part, strict=True)) for part in (rows[:cut], rows[cut:]) if part]
+    reading, pointing = (torch.cat(losses) for losses in zip(*parts, strict=True))
+    return {"reading": reading.mean(), "pointing": _POINTING_WEIGHT * pointing.sum() / max(1, len(pointing))}
+
+
+def _piece_losses(reader: Reader, examples: Sequence[Example], questions: Sequence[Tokenized]) -> tuple[Tensor, Tensor]:
     network, device = reader.network, reader.encoder.device
     encodings = [reader.english_tokenizer.encode(example.english) for example in examples]
     pieces = [encoding.ids[: MAX_TOKENS - 1] for encoding in encodings]
@@ -25,7 +36,7 @@ def reading_losses(reader: Reader, examples: Sequence[Example], questions: Seque
     source = reader.source(questions)
     encoded = network.encode(source)
     states = network.decode(encoded, source.layout, previous, layout)
-    losses = {"reading": F.cross_entropy(network.logits(states).float(), targets)}
+    reading = F.cross_entropy(network.logits(states).float(), targets, reduction="none")
 
     linked = [
         (row, piece, token)
@@ -37,13 +48,12 @@ def reading_losses(reader: Reader, examples: Sequence[Example], questions: Seque
         for token, span in enumerate(question.spans)
         if span[0] < text[1] and text[0] < span[1]
     ]
-    if linked:
-        pointers = network.pointers(layout.pad(states), layout.pad(targets), encoded, source.layout)
-        wanted = torch.zeros_like(pointers, dtype=torch.bool)
-        wanted[tuple(torch.tensor(linked, device=device).T)] = True
-        mass = pointers.masked_fill(~wanted, -1e4).logsumexp(-1)
-        losses["pointing"] = -_POINTING_WEIGHT * mass[wanted.any(-1)].mean()
-    return losses
+    if not linked:
+        return reading, reading[:0]
+    pointers = network.pointers(layout.pad(states), layout.pad(targets), encoded, source.layout)
+    wanted = torch.zeros_like(pointers, dtype=torch.bool)
+    wanted[tuple(torch.tensor(linked, device=device).T)] = True
+    return reading, -pointers.masked_fill(~wanted, -1e4).logsumexp(-1)[wanted.any(-1)]
 
 
 def word_f1(reading: str, english: str) -> float:
