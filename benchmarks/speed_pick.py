@@ -12,7 +12,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -22,22 +22,17 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from PIL import Image
+from speed_ask import timed
 
 from polyglance import Picker
 from polyglance.images import find_photos
 from polyglance.models.catalog import MATCHING, model_folder
 from polyglance.models.clip import ClipModel
 from polyglance.pick.cache import SETTLED_NS, open_cache, stamps
-from polyglance.pick.queries import Query
+from polyglance.pick.queries import PickQuery
 from polyglance.processes import chunks
 
 PHRASES = ("a red car on a wet street", "andromeda tree")
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 @contextmanager
@@ -72,13 +67,13 @@ def encoding_speed(source: Path, photos: int = 32) -> dict[str, float]:
         warm_up, *paths = sorted(folder.iterdir())
         picker = Picker(device="cpu")
         picker.index([warm_up])
-        times = {"polyglance": seconds(lambda: picker.index(paths))}
+        times = {"polyglance": timed(picker.index, paths)}
         with_transformers([warm_up], 1)
-        times["documented loop"] = seconds(lambda: with_transformers(paths, 1))
+        times["documented loop"] = timed(with_transformers, paths, 1)
         model.vision_model.bfloat16()
         with_transformers([warm_up], 1)
-        times["bfloat16 batches"] = seconds(lambda: with_transformers(paths, 8))
-        times["bfloat16 batches, reduced decoding"] = seconds(lambda: with_transformers(paths, 8, draft=True))
+        times["bfloat16 batches"] = timed(with_transformers, paths, 8)
+        times["bfloat16 batches, reduced decoding"] = timed(lambda: with_transformers(paths, 8, draft=True))
         megabytes = median(path.stat().st_size for path in paths) / 1e6
     return {name: round(len(paths) / value, 2) for name, value in times.items()} | {"MB a photo": round(megabytes, 1)}
 
@@ -94,10 +89,10 @@ def _timed_queries(folder: Path, repeats: int) -> dict[str, object]:
         picker.pick(phrase, folder)
         jobs = {
             "list and stat": stat_files,
-            "encode the query": lambda phrase=phrase: picker.read(Query(phrase)),
+            "encode the query": lambda phrase=phrase: picker.read(PickQuery(phrase)),
             "query": lambda phrase=phrase: picker.pick(phrase, folder),
         }
-        rounds = [[seconds(job) for job in jobs.values()] for _ in range(repeats)]
+        rounds = [[timed(job) for job in jobs.values()] for _ in range(repeats)]
         stat, encode, whole = times = [median(column) for column in zip(*rounds, strict=True)]
         report[phrase] = {name: round(value, 3) for name, value in zip(jobs, times, strict=True)}
         report[phrase]["ratio"] = round(whole / (stat + encode), 2)

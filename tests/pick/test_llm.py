@@ -14,7 +14,7 @@ import torch
 from polyglance import Picker
 from polyglance.errors import InputError, ModelError
 from polyglance.pick.llm import LanguageModel
-from polyglance.pick.queries import Query
+from polyglance.pick.queries import PickQuery
 
 KEY = "sk-made-up-for-this-test"
 
@@ -88,7 +88,7 @@ def test_the_papers_three_prompts(tiny, server, monkeypatch, style, lang, script
     server.script = list(script)
     picker = Picker(tiny, glosses="llm", prompt=style, llm_url=server.url)
     monkeypatch.setattr(type(picker.model), "multilingual", True)
-    reading = picker.read(Query("xyzzy", lang=lang))
+    reading = picker.read(PickQuery("xyzzy", lang=lang))
     assert torch.equal(reading.vectors, picker.model.encode_texts([text]))
     assert (reading.pick.language, len(server.requests)) == (lang, len(script))
 
@@ -97,7 +97,7 @@ def test_no_endpoint_is_used_unasked_or_assumed(tiny, server, monkeypatch):
     with pytest.raises(InputError, match="--llm-url"):
         Picker(tiny, glosses="llm")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    Picker(tiny).read(Query("crane bird"))
+    Picker(tiny).read(PickQuery("crane bird"))
     assert not server.requests
 
 

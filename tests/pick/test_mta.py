@@ -9,7 +9,7 @@ from polyglance import Picker
 from polyglance.errors import InputError, PackError
 from polyglance.models.clip import ClipModel
 from polyglance.packs.format import open_pack
-from polyglance.pick.queries import Query
+from polyglance.pick.queries import PickQuery
 from polyglance.teaching.loop import Budget, train
 from polyglance.teaching.mta.senses import Record, read_records
 from polyglance.teaching.objectives.alignment import KeyQueue, contrastive
@@ -91,12 +91,12 @@ def test_records_feed_the_losses_that_are_on_and_they_fall(from_records, setting
 
 
 def test_a_taught_language_is_detected_and_read_and_english_is_untouched(from_words, tiny):
-    english = Picker(tiny).read(Query("goose")).vectors
+    english = Picker(tiny).read(PickQuery("goose")).vectors
     folder, _ = teach(from_words())
     picker = Picker(tiny)
-    taught = picker.read(Query(f"ki{WORDS[0]}")).pick
+    taught = picker.read(PickQuery(f"ki{WORDS[0]}")).pick
     assert (taught.language, taught.understood_as, taught.pack) == ("sw", WORDS[0], str(folder))
-    assert torch.equal(picker.read(Query("goose")).vectors, english)
+    assert torch.equal(picker.read(PickQuery("goose")).vectors, english)
 
 
 def test_a_saved_pack_gives_the_trained_vectors_and_refuses_another_model(from_words, tiny, make_model, tmp_path):

@@ -99,10 +99,10 @@ def write_predictions(path: Path, rankings: Sequence[Sequence[str]]) -> None:
 
 
 def read_phrases(picker: "Picker", instances: Sequence[Instance], language: str) -> "list[Reading]":
-    from polyglance.pick.queries import Query
+    from polyglance.pick.queries import PickQuery
 
     def work(part: list[Instance]) -> "list[Reading]":
-        return [picker.read(Query(each.phrase, each.word, each.gloss, language)) for each in part]
+        return [picker.read(PickQuery(each.phrase, each.word, each.gloss, language)) for each in part]
 
     parts = list(chunks(instances, 8))
     return [r for part in track(shared_map(work, parts), f"Reading {language} phrases", len(parts)) for r in part]

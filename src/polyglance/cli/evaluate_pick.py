@@ -14,7 +14,6 @@ from polyglance.benchmarks import semeval as official
 from polyglance.benchmarks.semeval import Scores
 from polyglance.cli import options
 from polyglance.cli.batch import print_json
-from polyglance.cli.pick import GlossSource, LlmModel, LlmUrl, PromptStyle, WordnetFile
 from polyglance.errors import InputError
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.processes import is_main_process
@@ -35,11 +34,11 @@ def semeval(
     gloss_file: Annotated[Path | None, Option(help="Stored glosses: a table of word, phrase and gloss.")] = None,
     lang: Lang = None,
     as_json: options.Json = False,
-    glosses: GlossSource = Glosses.wordnet,
-    prompt: PromptStyle = Prompt.glossed,
-    llm_url: LlmUrl = None,
-    llm_model: LlmModel = None,
-    wordnet: WordnetFile = None,
+    glosses: options.GlossSource = Glosses.wordnet,
+    prompt: options.PromptStyle = Prompt.glossed,
+    llm_url: options.LlmUrl = None,
+    llm_model: options.LlmModel = None,
+    wordnet: options.WordnetFile = None,
     model: options.Model = None,
     packs: options.Packs = None,
     device: options.Device = None,
@@ -54,19 +53,7 @@ def semeval(
     if gloss_file:
         sets = [official.with_glosses(instances, gloss_file) for instances in sets]
     if images:
-        from polyglance.pick.picker import Picker
-
-        picker = Picker(
-            model,
-            packs or (),
-            device,
-            glosses=glosses,
-            prompt=prompt,
-            llm_url=llm_url,
-            llm_model=llm_model,
-            wordnet=wordnet,
-            progress=True,
-        )
+        picker = options.Glossing(glosses, prompt, llm_url, llm_model, wordnet).picker(model, packs, device)
         languages = [lang or official.language_of(path) for path in files]
         runs = [official.predict(picker, each, code, images) for each, code in zip(sets, languages, strict=True)]
     else:
@@ -96,11 +83,11 @@ def retrieval(
     images: Annotated[Path, Option("--images", help="The photos to rank.")],
     lang: Lang = None,
     as_json: options.Json = False,
-    glosses: GlossSource = Glosses.wordnet,
-    prompt: PromptStyle = Prompt.glossed,
-    llm_url: LlmUrl = None,
-    llm_model: LlmModel = None,
-    wordnet: WordnetFile = None,
+    glosses: options.GlossSource = Glosses.wordnet,
+    prompt: options.PromptStyle = Prompt.glossed,
+    llm_url: options.LlmUrl = None,
+    llm_model: options.LlmModel = None,
+    wordnet: options.WordnetFile = None,
     model: options.Model = None,
     packs: options.Packs = None,
     device: options.Device = None,
@@ -109,19 +96,7 @@ def retrieval(
     tasks = [retrieving.read_task(path) for path in data]
     names = _set_names(data, lang)
 
-    from polyglance.pick.picker import Picker
-
-    picker = Picker(
-        model,
-        packs or (),
-        device,
-        glosses=glosses,
-        prompt=prompt,
-        llm_url=llm_url,
-        llm_model=llm_model,
-        wordnet=wordnet,
-        progress=True,
-    )
+    picker = options.Glossing(glosses, prompt, llm_url, llm_model, wordnet).picker(model, packs, device)
     scores, ranks = {}, {}
     for name, path, task in zip(names, data, tasks, strict=True):
         outcome = retrieving.retrieve(picker, task, lang or official.language_of(path), images)

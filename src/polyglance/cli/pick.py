@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 from polyglance.cli import options
 from polyglance.cli.batch import Output, Record, print_json, run_identity, run_rows
-from polyglance.errors import InputError, PolyglanceError
+from polyglance.errors import InputError, PolyglanceError, StorageError
 from polyglance.language.words import language_code
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.processes import is_main_process, process_count
@@ -27,14 +27,6 @@ from polyglance.text import check_text, printable
 
 if TYPE_CHECKING:
     from polyglance.pick.picker import Picker
-
-GlossSource = Annotated[Glosses, Option("--glosses", help="Where the meaning of the ambiguous word comes from.")]
-PromptStyle = Annotated[
-    Prompt, Option("--prompt", help="Search for the English and its gloss, the phrase and its gloss, or the phrase.")
-]
-LlmUrl = Annotated[str | None, Option("--llm-url", help="An OpenAI-compatible endpoint. Its key: OPENAI_API_KEY.")]
-LlmModel = Annotated[str | None, Option("--llm-model", help="The chat model's name there.")]
-WordnetFile = Annotated[Path | None, Option("--wordnet", help="An Open Multilingual Wordnet file for the language.")]
 
 _OPTIONAL = ("word", "gloss", "lang", "sense", "id", "images")
 _COLUMNS = [field.name for field in fields(Pick)]
@@ -55,11 +47,11 @@ def pick(
     batch: options.Batch = None,
     images: options.Images = None,
     out: options.Out = None,
-    glosses: GlossSource = Glosses.wordnet,
-    prompt: PromptStyle = Prompt.glossed,
-    llm_url: LlmUrl = None,
-    llm_model: LlmModel = None,
-    wordnet: WordnetFile = None,
+    glosses: options.GlossSource = Glosses.wordnet,
+    prompt: options.PromptStyle = Prompt.glossed,
+    llm_url: options.LlmUrl = None,
+    llm_model: options.LlmModel = None,
+    wordnet: options.WordnetFile = None,
     model: options.Model = None,
     packs: options.Packs = None,
     device: options.Device = None,
@@ -72,14 +64,15 @@ def pick(
     if not batch and (images or out):
         raise typer.BadParameter("--images and --out go with --batch.")
     lang = lang and language_code(lang)
-    settings = {"glosses": glosses, "prompt": prompt, "llm_url": llm_url, "llm_model": llm_model, "wordnet": wordnet}
+    glossing = options.Glossing(glosses, prompt, llm_url, llm_model, wordnet)
     output, total = None, 0
     if batch:
         if images and not images.is_dir():
             raise InputError(f"--images {images} is not a folder. Check the path.")
         total = sum(1 for _ in _rows(batch))
         if out:
-            output = Output(out, run_identity("pick", batch, images, lang, top, model, packs, settings), _COLUMNS)
+            identity = run_identity("pick", batch, images, lang, top, model, packs, asdict(glossing))
+            output = Output(out, identity, _COLUMNS)
     else:
         check_text(phrase or "", "phrase")
     if draw:
@@ -87,9 +80,7 @@ def pick(
 
         check_sheet(draw, top)
 
-    from polyglance.pick.picker import Picker
-
-    picker = Picker(model, packs or (), device, progress=True, **settings)  # type: ignore[arg-type]
+    picker = glossing.picker(model, packs, device)
     if batch:
         sys.exit(1 if _run_batch(picker, batch, images, lang, top, output, total) else 0)
     if process_count() > 1:
@@ -156,7 +147,7 @@ def _run_batch(
     picker: "Picker", batch: Path, images: Path | None, lang: str | None, top: int, output: Output | None, total: int
 ) -> int:
     """Return how many inputs failed. Rows without their own photos share one pass over the folder."""
-    from polyglance.pick.queries import Query, Reading
+    from polyglance.pick.queries import PickQuery, Reading
 
     skipped: set[str] = set()
     if images and any("images" not in row.cells and not row.error for row in _rows(batch)):
@@ -179,13 +170,15 @@ def _run_batch(
             own = _listed(row, images or batch.parent)
             if not own and ("images" in row.cells or not images):
                 raise InputError(f"{batch}, line {row.line}, lists no images. List some, or leave them to --images.")
-            reading = picker.read(Query(**cells))  # type: ignore[arg-type]
+            reading = picker.read(PickQuery(**cells))  # type: ignore[arg-type]
             if not own:
                 return reading
             result = picker.rank([reading], own, top)[0]
             if result.skipped and not any(Path(path).is_dir() for path in own):
                 raise InputError(result.skipped[0])
             return record(result, own)
+        except StorageError:
+            raise  # It is not this row's fault, and a rerun would keep the row as failed.
         except PolyglanceError as error:
             return {"id": row.cells.get("id"), "error": str(error)}
 

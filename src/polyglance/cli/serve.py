@@ -9,7 +9,6 @@ from typing import Annotated
 from typer import Option
 
 from polyglance.cli import options
-from polyglance.cli.pick import GlossSource, LlmModel, LlmUrl, PromptStyle, WordnetFile
 from polyglance.errors import PolyglanceError
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.terminal import say
@@ -29,11 +28,11 @@ def serve(
     pick_model: Annotated[str | None, Option(help="The model for pick: a hub name or folder.")] = None,
     packs: options.Packs = None,
     device: options.Device = None,
-    glosses: GlossSource = Glosses.wordnet,
-    prompt: PromptStyle = Prompt.glossed,
-    llm_url: LlmUrl = None,
-    llm_model: LlmModel = None,
-    wordnet: WordnetFile = None,
+    glosses: options.GlossSource = Glosses.wordnet,
+    prompt: options.PromptStyle = Prompt.glossed,
+    llm_url: options.LlmUrl = None,
+    llm_model: options.LlmModel = None,
+    wordnet: options.WordnetFile = None,
 ) -> None:
     """Serve the web page and the HTTP API."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
@@ -51,23 +50,12 @@ def serve(
         say("Loading the models.")
 
         from polyglance.ask.answerer import Answerer
-        from polyglance.pick.picker import Picker
         from polyglance.server.app import Server
         from polyglance.server.service import Service
 
         answerer = Answerer(model, named["ask"], device, keep_photos)
-        picker = Picker(
-            pick_model,
-            named["pick"],
-            device,
-            glosses=glosses,
-            prompt=prompt,
-            llm_url=llm_url,
-            llm_model=llm_model,
-            wordnet=wordnet,
-            progress=True,
-            keep_photos=_PICK_PHOTOS_KEPT,
-        )
+        glossing = options.Glossing(glosses, prompt, llm_url, llm_model, wordnet)
+        picker = glossing.picker(pick_model, named["pick"], device, _PICK_PHOTOS_KEPT)
         with closing(Service(answerer, picker, find_packs("pick", named["pick"]), gallery, queue)) as service:
             service.warm_up()
             server = Server(service, access)

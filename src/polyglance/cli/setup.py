@@ -7,6 +7,7 @@ from rich.table import Table
 
 from polyglance.cli import options
 from polyglance.cli.batch import print_json
+from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
 from polyglance.text import printable
 
@@ -30,7 +31,6 @@ def languages(as_json: options.Json = False, packs: options.Packs = None) -> Non
 
 def download() -> None:
     """Fetch the default models (3.5 GB) and WordNet, after which everything works offline."""
-    from polyglance.errors import PolyglanceError
     from polyglance.models.catalog import DEFAULTS, model_folder
     from polyglance.pick.wordnet import download_wordnet, find_wordnet
 

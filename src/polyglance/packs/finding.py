@@ -1,11 +1,12 @@
 """Which pack serves a language: one that was named, else one that the user taught, else a shipped one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from polyglance.errors import PackError
 from polyglance.files import data_folder
+from polyglance.language.pairs import Pair, read_word_list
 from polyglance.packs.format import MANIFEST, Pack, open_pack
 from polyglance.terminal import say
 
@@ -42,3 +43,13 @@ def for_task(task: str, folders: Sequence[Path]) -> list[Path]:
 def by_language(packs: Sequence[Pack]) -> dict[str, Pack]:
     """Each language's first pack."""
     return {code: pack for pack in reversed(packs) for code in pack.manifest.languages}
+
+
+def served_as(code: str, installed: Container[str]) -> str | None:
+    """The code itself if it is installed, else its plain language if that is: "pt" serves "pt-br"."""
+    return next((each for each in (code, code.partition("-")[0]) if each in installed), None)
+
+
+def word_lists(packs: Sequence[Pack], code: str) -> Iterator[list[Pair]]:
+    """A language's word list from each pack that has one, each read only when it is reached."""
+    return (read_word_list(path) for pack in packs if (path := pack.word_list(code)))

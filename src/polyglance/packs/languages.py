@@ -7,9 +7,8 @@ from functools import cache
 from polyglance.errors import LanguageError
 from polyglance.language.detection import Detector, guess_language
 from polyglance.language.lexicon import Lexicon
-from polyglance.language.pairs import read_word_list
 from polyglance.language.words import language_code
-from polyglance.packs.finding import SHIPPED, by_language
+from polyglance.packs.finding import SHIPPED, by_language, served_as, word_lists
 from polyglance.packs.format import Pack
 
 # Each language's name for itself.
@@ -52,6 +51,8 @@ def _origin(pack: Pack) -> str:
 
 
 class Languages:
+    """What `ask` knows of each language. Word lists are read when they are first used."""
+
     def __init__(self, packs: Sequence[Pack]) -> None:
         self.packs = {code: pack for code, pack in by_language(packs).items() if code != "en"}
         self._all = packs
@@ -75,7 +76,7 @@ class Languages:
     def check(self, lang: str) -> str:
         """The installed language for a code. "pt-BR" falls back to "pt"."""
         code = language_code(lang)
-        if found := next((each for each in (code, code.partition("-")[0]) if each in self.codes), None):
+        if found := served_as(code, self.codes):
             return found
         raise self._unknown(f"There is no pack for the language {code}", code)
 
@@ -85,6 +86,4 @@ class Languages:
 
     def _load_lexicon(self, code: str) -> Lexicon:
         """The first word list for the language: a pack that was taught without words borrows another's."""
-        paths = (pack.word_list(code) for pack in self._all if code in pack.manifest.languages)
-        path = next((path for path in paths if path), None)
-        return Lexicon(read_word_list(path) if path else ())
+        return Lexicon(next(word_lists(self._all, code), ()))

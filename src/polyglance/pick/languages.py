@@ -11,7 +11,7 @@ from polyglance.language.detection import Detector
 from polyglance.language.lexicon import Lexicon
 from polyglance.language.pairs import read_word_list
 from polyglance.models.protocols import MatchingModel
-from polyglance.packs.finding import find_packs
+from polyglance.packs.finding import find_packs, served_as, word_lists
 from polyglance.packs.format import Pack
 from polyglance.pick.wordnet import read_lemmas
 
@@ -35,7 +35,7 @@ def require_fit(pack: Pack, model: MatchingModel) -> None:
         raise PackError(f"The pack {pack.folder} was taught for other weights of {model.name}. Teach it again.")
 
 
-class Languages:
+class PickLanguages:
     """Each language's files are read when it is first used. Word lists serve any model; weights only their own."""
 
     def __init__(
@@ -54,27 +54,24 @@ class Languages:
         self.detector = Detector(self._codes, self.words)
 
     def words(self, language: str) -> Lexicon:
-        return self._words(self._served_as(language))
+        return self._words(served_as(language, self._codes))
 
     def synsets(self, language: str) -> Lexicon:
         """From words to the ids of their synsets."""
-        return self._synsets(self._served_as(language))
+        return self._synsets(served_as(language, self._codes))
 
     def taught(self, language: str) -> tuple[Pack | None, Any]:
         """The pack that reads a language with this model, and its weights."""
-        code = self._served_as(language)
+        code = served_as(language, self._codes)
         for position, pack in enumerate(self._packs):
             if code in pack.manifest.languages and fits(pack, self._model):
                 return pack, self._weights(position)
         return None, None
 
-    def _served_as(self, language: str) -> str | None:
-        """The code itself if a pack has it, else its plain language: "pt" serves "pt-br"."""
-        return next((code for code in (language, language.partition("-")[0]) if code in self._codes), None)
-
     def _read_words(self, code: str | None) -> Lexicon:
-        paths = [path for pack in self._word_packs if code and (path := pack.word_list(code))]
-        return Lexicon(pair for path in paths for pair in read_word_list(path) if "{" not in pair[0])
+        """Every pack's list together, since the photos can choose among more meanings than an answer can show."""
+        lists = word_lists(self._word_packs, code) if code else ()
+        return Lexicon(pair for pairs in lists for pair in pairs if "{" not in pair[0])
 
     def _read_synsets(self, code: str | None) -> Lexicon:
         name = synset_list_name(code or "")

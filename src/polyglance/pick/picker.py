@@ -12,11 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from polyglance.errors import ImageError, InputError
 from polyglance.models.clip import ClipModel
-from polyglance.pick.languages import Languages
+from polyglance.pick.languages import PickLanguages
 from polyglance.pick.llm import LanguageModel
 from polyglance.pick.photos import PhotoEncoder, Photos, list_sources
 from polyglance.pick.prompts import Glosses, Prompt
-from polyglance.pick.queries import Query, QueryReader, Reading
+from polyglance.pick.queries import PickQuery, QueryReader, Reading
 from polyglance.results import Match, Pick
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Picker:
         self._photos = PhotoEncoder(self.model, progress, keep_photos)
         self._encoder: MultilingualEncoder | None = None
         self._lock = threading.Lock()
-        languages = Languages(self.model, packs, wordnet)
+        languages = PickLanguages(self.model, packs, wordnet)
         self._reader = QueryReader(self.model, languages, Glosses(glosses), Prompt(prompt), llm, self._embed)
 
     def pick(
@@ -77,9 +77,9 @@ class Picker:
         Photos in memory are never written to disk. One that cannot be decoded is listed in `skipped`.
         """
         sources = list_sources(photos)
-        return self.rank([self.read(Query(phrase, word, gloss, lang, sense))], sources, top)[0]
+        return self.rank([self.read(PickQuery(phrase, word, gloss, lang, sense))], sources, top)[0]
 
-    def read(self, query: Query) -> Reading:
+    def read(self, query: PickQuery) -> Reading:
         """The half of `pick` that needs no photos."""
         return self._reader.read(query)
 

@@ -15,7 +15,7 @@ from polyglance.language.detection import guess_language
 from polyglance.language.pairs import common_english
 from polyglance.language.words import fold, language_code
 from polyglance.models.protocols import MatchingModel
-from polyglance.pick.languages import Languages
+from polyglance.pick.languages import PickLanguages
 from polyglance.pick.llm import LanguageModel
 from polyglance.pick.prompts import NEUTRAL, Glosses, Prompt, prompt, sense_texts
 from polyglance.pick.senses import Choice, SenseChooser, content_words
@@ -35,7 +35,7 @@ _LEAST_WEIGHT = 0.03
 
 
 @dataclass(frozen=True)
-class Query:
+class PickQuery:
     """`word` is the ambiguous word. `gloss` (a definition) or `sense` (an id from `Pick.senses`) fixes its meaning."""
 
     phrase: str
@@ -52,6 +52,8 @@ class Query:
                 check_text(text, what)
         if self.gloss and self.sense:
             raise InputError("A gloss and a sense both fix the meaning. Give only one.")
+        if self.lang:
+            language_code(self.lang)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class QueryReader:
     def __init__(
         self,
         model: MatchingModel,
-        languages: Languages,
+        languages: PickLanguages,
         glosses: Glosses,
         style: Prompt,
         llm: LanguageModel | None,
@@ -83,7 +85,7 @@ class QueryReader:
         self._wordnet = WordNet(folder) if (folder := find_wordnet()) else None
         self._chooser = SenseChooser(self._wordnet, embed) if self._wordnet else None
 
-    def read(self, query: Query) -> Reading:
+    def read(self, query: PickQuery) -> Reading:
         query.check()
         language = language_code(query.lang) if query.lang else self._detect(query.phrase)
         pick = Pick(query.id, query.phrase, language, query.word, None, None, (), None, False, (), ())
@@ -145,7 +147,7 @@ class QueryReader:
             )
         return Reading(self._model.encode_texts([text], weights), torch.ones(1), pick)
 
-    def _translated(self, query: Query, pick: Pick) -> Reading:
+    def _translated(self, query: PickQuery, pick: Pick) -> Reading:
         if self._llm is None:
             raise InputError("--prompt translated needs a translator. Add --glosses llm and --llm-url.")
         english = self._llm.translate(query.phrase, pick.language)
@@ -153,7 +155,7 @@ class QueryReader:
         reading = self._as_written(replace(pick, language="en", gloss=gloss), prompt("en", english, gloss))
         return replace(reading, pick=replace(reading.pick, language=pick.language, understood_as=english))
 
-    def _choose(self, query: Query, foreign: str | None) -> Choice:
+    def _choose(self, query: PickQuery, foreign: str | None) -> Choice:
         if self._glosses is not Glosses.wordnet and not query.sense:
             return Choice()
         if self._chooser is None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import ClientDisconnect
 
 from polyglance.packs.languages import LanguageInfo
-from polyglance.pick.queries import Query as Phrase
+from polyglance.pick.queries import PickQuery
 from polyglance.results import Answer, Pick, Query
 from polyglance.server.refusals import Refusal
 from polyglance.server.service import Service
@@ -93,7 +93,7 @@ async def pick(request: Request, form: Annotated[PickForm, Form(media_type=_MULT
         while name in photos:
             name = f"{name} ({position})"
         photos[name] = photo
-    phrase = Phrase(form.phrase, form.word, form.gloss, form.lang, form.sense, form.id)
+    phrase = PickQuery(form.phrase, form.word, form.gloss, form.lang, form.sense, form.id)
     result = await _queued(request, lambda service: service.pick(phrase, tuple(photos.items()), form.top))
     return JSONResponse(result.to_dict())
 

@@ -12,11 +12,10 @@ from polyglance.ask.answerer import Answerer
 from polyglance.ask.choices import check_answers
 from polyglance.errors import ImageError, InputError, PolyglanceError
 from polyglance.images import ImageSource, check_photo
-from polyglance.language.words import language_code
 from polyglance.packs.format import Pack
 from polyglance.packs.languages import LanguageInfo, describe
 from polyglance.pick.picker import Picker
-from polyglance.pick.queries import Query as Phrase
+from polyglance.pick.queries import PickQuery
 from polyglance.results import Answer, Pick, Query
 from polyglance.server.batching import Batcher, on_passing_thread
 from polyglance.server.gallery import Gallery, preview
@@ -41,7 +40,7 @@ class Service:
             replace(info, pack=_folder_name(info.pack)) for task in packs for info in describe(packs[task], task)
         ]
         self._asks: Batcher[tuple[str, ...] | None, Query, Answer] = Batcher(self._ask_many, room)
-        self._picks: Batcher[Uploaded, tuple[Phrase, int], Pick] = Batcher(
+        self._picks: Batcher[Uploaded, tuple[PickQuery, int], Pick] = Batcher(
             partial(on_passing_thread, self._pick_many), room
         )
         self._previews: Batcher[int, tuple[ImageSource, str], bytes] = Batcher(_preview_each, room, batch=1)
@@ -60,7 +59,7 @@ class Service:
                     self.ask(Query(photo, word, code), None).result()
             except PolyglanceError as error:
                 say(f"Questions in {code} may fail: {error}", "yellow")
-        self.pick(Phrase("java drink", lang="en"), (("sample", photo),), 1).result()
+        self.pick(PickQuery("java drink", lang="en"), (("sample", photo),), 1).result()
         if self.gallery:
             on_passing_thread(self._picker.index, self.gallery.scan())
 
@@ -75,11 +74,9 @@ class Service:
         self._answerer.languages.resolve(query.question, query.lang)
         return self._asks.submit(closed, query)
 
-    def pick(self, phrase: Phrase, photos: Uploaded, top: int) -> Future[Pick]:
+    def pick(self, phrase: PickQuery, photos: Uploaded, top: int) -> Future[Pick]:
         """With no `photos`, search the folder."""
         phrase.check()
-        if phrase.lang:
-            language_code(phrase.lang)
         if photos:
             _require_one_photo(photos)
         elif not self.gallery:
@@ -98,7 +95,7 @@ class Service:
     def _ask_many(self, answers: tuple[str, ...] | None, queries: list[Query]) -> Sequence[Answer | Exception]:
         return self._answerer.ask_many(queries, answers)
 
-    def _pick_many(self, photos: Uploaded, requests: list[tuple[Phrase, int]]) -> list[Pick]:
+    def _pick_many(self, photos: Uploaded, requests: list[tuple[PickQuery, int]]) -> list[Pick]:
         """One pass over the photos for all the phrases."""
         readings = [self._picker.read(phrase) for phrase, _ in requests]
         most = max(top for _, top in requests)
