@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -32,6 +33,18 @@ def test_a_batch_keeps_its_order_and_goes_past_bad_rows(command, tiny, photos, t
     assert (b["id"], c["id"], len(c["ranking"])) == ("b", "c", 10)
     assert "line 3" in b["error"]
     assert "gone.bmp" in d["error"]
+
+
+def test_a_batch_without_rows_is_refused(command, tiny, photos, tmp_path):
+    (batch := tmp_path / "batch.csv").write_text("id,phrase\n")
+    status, out, err = command("pick", "--batch", batch, "--images", photos, "--model", tiny)
+    assert (status, out, "no rows" in err) == (1, "", True)
+
+
+def test_photos_in_a_listed_folder_are_named_from_the_batch_file(command, tiny, photos):
+    (batch := photos.parent / "batch.csv").write_text(f"phrase,images\ngoose,{photos.name}\n")
+    ranking = json.loads(command("pick", "--batch", batch, "--model", tiny)[1])["ranking"]
+    assert {Path(match["image"]).parent for match in ranking} == {Path(photos.name)}
 
 
 @pytest.mark.parametrize("arguments", [[], ["goose"], ["goose", "--batch", "b.csv"], ["goose", ".", "--top", "0"]])

@@ -12,7 +12,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from polyglance.cli import options
-from polyglance.cli.batch import Output, Record, print_json, run_identity, run_rows
+from polyglance.cli.batch import Output, Record, count_rows, print_json, run_identity, run_rows
 from polyglance.errors import InputError, PolyglanceError
 from polyglance.results import Answer, Query
 from polyglance.tables import Row, read_table
@@ -119,8 +119,8 @@ def _listing(path: Path) -> int:
 
 
 def _batch_rows(batch: Path, images: Path | None, lang: str | None) -> tuple[Iterator[Query | _BadRow], int]:
-    def rows() -> Iterator[Row]:
-        return read_table(batch, ["image", "question"], ["lang", "id"])
+    def rows(path: Path) -> Iterator[Row]:
+        return read_table(path, ["image", "question"], ["lang", "id"])
 
     def query(number: int, row: Row) -> Query | _BadRow:
         cells, row_id = row.cells, str(row.cells.get("id", number))
@@ -129,11 +129,8 @@ def _batch_rows(batch: Path, images: Path | None, lang: str | None) -> tuple[Ite
         image = (images or batch.parent) / cells["image"]
         return Query(image, cells["question"], cells.get("lang", lang), row_id, cells["image"])
 
-    if not batch.is_file():
-        raise InputError(f"The batch file {batch} does not exist, or is not a plain file. Check the path.")
-    if not (count := sum(1 for _ in rows())):
-        raise InputError(f"{batch} has no rows under its header. Add some.")
-    return (query(number, row) for number, row in enumerate(rows(), 1)), count
+    count = count_rows(batch, rows)
+    return (query(number, row) for number, row in enumerate(rows(batch), 1)), count
 
 
 def _chunks(rows: Iterable[Query | _BadRow], most_photos: int) -> Iterator[list[Query | _BadRow]]:

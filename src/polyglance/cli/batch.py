@@ -31,6 +31,15 @@ def print_json(record: Record) -> None:
     sys.stdout.write(json_line(record))
 
 
+def count_rows(batch: Path, read: Callable[[Path], Iterable[object]]) -> int:
+    """Check a batch file before any work. It must be a plain file, since a pipe could not be read a second time."""
+    if not batch.is_file():
+        raise InputError(f"The batch file {batch} does not exist, or is not a plain file. Check the path.")
+    if not (count := sum(1 for _ in read(batch))):
+        raise InputError(f"{batch} has no rows under its header. Add some.")
+    return count
+
+
 def run_identity(*inputs: object) -> str:
     """A digest of all that decides a run's output. A file counts by its contents, a folder by where it is."""
 

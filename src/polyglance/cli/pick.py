@@ -15,8 +15,8 @@ from rich.text import Text
 from typer import Argument, Option
 
 from polyglance.cli import options
-from polyglance.cli.batch import Output, Record, print_json, run_identity, run_rows
-from polyglance.errors import InputError, PolyglanceError, StorageError
+from polyglance.cli.batch import Output, Record, count_rows, print_json, run_identity, run_rows
+from polyglance.errors import InputError, PolyglanceError
 from polyglance.language.words import language_code
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.processes import is_main_process, process_count
@@ -69,7 +69,7 @@ def pick(
     if batch:
         if images and not images.is_dir():
             raise InputError(f"--images {images} is not a folder. Check the path.")
-        total = sum(1 for _ in _rows(batch))
+        total = count_rows(batch, _rows)
         if out:
             identity = run_identity("pick", batch, images, lang, top, model, packs, asdict(glossing))
             output = Output(out, identity, _COLUMNS)
@@ -149,6 +149,7 @@ def _run_batch(
     """Return how many inputs failed. Rows without their own photos share one pass over the folder."""
     from polyglance.pick.queries import PickQuery, Reading
 
+    folder = images or batch.parent
     skipped: set[str] = set()
     if images and any("images" not in row.cells and not row.error for row in _rows(batch)):
         picker.index([images])
@@ -159,7 +160,7 @@ def _run_batch(
         skipped.update(result.skipped)
         listed = result.to_dict()
         for match in listed["ranking"]:
-            match["image"] = names.get(match["image"]) or os.path.relpath(match["image"], images)
+            match["image"] = names.get(match["image"]) or os.path.relpath(match["image"], folder)
         return listed
 
     def start(row: Row) -> Record | Reading:
@@ -167,7 +168,7 @@ def _run_batch(
         try:
             if row.error:
                 raise InputError(row.error)
-            own = _listed(row, images or batch.parent)
+            own = _listed(row, folder)
             if not own and ("images" in row.cells or not images):
                 raise InputError(f"{batch}, line {row.line}, lists no images. List some, or leave them to --images.")
             reading = picker.read(PickQuery(**cells))  # type: ignore[arg-type]
@@ -177,8 +178,6 @@ def _run_batch(
             if result.skipped and not any(Path(path).is_dir() for path in own):
                 raise InputError(result.skipped[0])
             return record(result, own)
-        except StorageError:
-            raise  # It is not this row's fault, and a rerun would keep the row as failed.
         except PolyglanceError as error:
             return {"id": row.cells.get("id"), "error": str(error)}
 
