@@ -65,6 +65,11 @@ def test_the_ask_packs_words_serve_pick(picker):
     assert (result.language, result.understood_as) == ("de-at", "horse")
 
 
+def test_a_region_does_not_change_the_prompt(picker):
+    plain, regional = (picker.read(PickQuery("goose", gloss="a bird", lang=code)) for code in ("en", "en-GB"))
+    assert plain.vectors.equal(regional.vectors)
+
+
 def test_a_short_german_phrase_is_not_taken_for_english(picker):
     assert picker.read(PickQuery("Angeln am See")).pick.language == "de"
 

@@ -27,7 +27,7 @@ class Prompt(StrEnum):
 
 def prompt(language: str, *parts: str | None) -> str:
     """The phrase comes first, so that a text that is too long loses only the end of its gloss."""
-    return _PREFIXES.get(language, "") + ", ".join(part for part in parts if part)
+    return _PREFIXES.get(language.partition("-")[0], "") + ", ".join(part for part in parts if part)
 
 
 def sense_texts(synset: "Synset", kind: str) -> tuple[str, ...]:
