@@ -114,6 +114,9 @@ def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any
             settings[name.strip()] = tomllib.loads(f"value = {value}")["value"]
         except tomllib.TOMLDecodeError:
             settings[name.strip()] = value  # A bare word.
+    licences = settings.get("licences", {})
+    if not isinstance(licences, dict) or not all(isinstance(credit, str) for credit in licences.values()):
+        raise InputError('The setting licences must be a table of text. Under [licences], write pack = "CC BY 4.0".')
     return settings
 
 

@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,8 +47,8 @@ class Request:
         codes = (language,) if language else self.languages
         return list(dict.fromkeys(Path(str(path).replace(PLACEHOLDER, code)) for path in paths for code in codes))
 
-    def configure(self, defaults: Settings) -> Settings:
-        """A settings dataclass with this request's overrides."""
+    def configure(self, defaults: Settings, may_be_zero: Container[str] = ()) -> Settings:
+        """A settings dataclass with this request's overrides. A number must be above 0 unless it `may_be_zero`."""
         known = dataclasses.asdict(defaults)  # type: ignore[call-overload]
         for name, value in self.settings.items():
             if name not in known:
@@ -55,6 +56,8 @@ class Request:
             expected = type(known[name])
             if known[name] is not None and type(value) is not expected and (type(value), expected) != (int, float):
                 raise InputError(f"The setting {name} must be of type {expected.__name__}, like {known[name]!r}.")
+            if type(value) in (int, float) and not (0 < value < math.inf or (value == 0 and name in may_be_zero)):
+                raise InputError(f"The setting {name} must be {'0 or ' * (name in may_be_zero)}above 0, not {value}.")
         return dataclasses.replace(defaults, **self.settings)  # type: ignore[type-var]
 
     def fingerprint(self) -> str:

@@ -31,6 +31,8 @@ from polyglance.terminal import say
 
 USES = ("dictionary", "phrasebook", "sentences", "senses")
 
+_MAY_BE_ZERO = ("blocks", "rank", "weight_decay", "momentum", "image_loss", "language_loss", "anchor_loss")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -53,14 +55,6 @@ class Settings:
     anchor_loss: float = 10.0
     keep_dictionary: bool = True
 
-    def check(self) -> None:
-        may_be_zero = ("blocks", "rank", "weight_decay", "momentum", "image_loss", "language_loss", "anchor_loss")
-        for name, value in asdict(self).items():
-            if not isinstance(value, bool) and not (0 < value < math.inf or (value == 0 and name in may_be_zero)):
-                raise InputError(f"The setting {name} must be {'0 or ' * (name in may_be_zero)}more than 0.")
-        if self.momentum > 1:
-            raise InputError("The setting momentum must be from 0 to 1.")
-
 
 def plan(request: Request) -> PackLesson:
     start = open_pack(request.start) if request.start else None
@@ -69,8 +63,9 @@ def plan(request: Request) -> PackLesson:
         if start.manifest.method != "mta":
             raise PackError(f"The pack {start.folder} is not for `pick`. Give --from one that is.")
         defaults = Settings(blocks=start.manifest.settings["blocks"], rank=start.manifest.settings["rank"])
-    settings = request.configure(defaults)
-    settings.check()
+    settings = request.configure(defaults, _MAY_BE_ZERO)
+    if settings.momentum > 1:
+        raise InputError("The setting momentum must be from 0 to 1.")
     if (settings.blocks, settings.rank) != (defaults.blocks, defaults.rank) and start:
         raise InputError(f"To go on from {start.folder}, keep its blocks and rank.")
     return MtaLesson(request, settings, start)

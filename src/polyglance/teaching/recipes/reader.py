@@ -115,7 +115,7 @@ class ReaderLesson(PackLesson):
 
 
 def plan(request: Request) -> ReaderLesson:
-    settings = request.configure(ReaderSettings())
+    settings = request.configure(ReaderSettings(), may_be_zero=("matrix_rate", "other_rate", "hint_dropout"))
     start = None if settings.scratch else open_pack(request.start or SHIPPED / "ask")
     if start and start.manifest.method != "reader":
         raise PackError(f"The pack {start.folder} is not a reader. Start from one, or leave --from out.")

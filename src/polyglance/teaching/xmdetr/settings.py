@@ -51,7 +51,7 @@ def read_settings(request: Request) -> XmdetrSettings:
     """The preset with the request's overrides, checked against its inputs. `objectives` comes back filled in."""
     if (preset := str(request.settings.get("preset", "quick"))) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Use one of: {', '.join(PRESETS)}.")
-    settings = request.configure(replace(PRESETS[preset], preset=preset))
+    settings = request.configure(replace(PRESETS[preset], preset=preset), may_be_zero=("photo_size",))
     given = {kind for kind in OBJECTIVES.values() if request.files(kind)}
     if request.files("phrasebook"):
         given.add("dictionary")
@@ -68,9 +68,6 @@ def read_settings(request: Request) -> XmdetrSettings:
             raise InputError(f"The objective {name} needs --{OBJECTIVES[name]}. Give it, or choose another preset.")
     if settings.start not in _STARTS:
         raise InputError(f"The setting start cannot be {settings.start!r}. Use one of: {', '.join(_STARTS)}.")
-    for name in ("batch", "row_rate", "rate", "photos", "unanswered", "text_lines", "first_ratio", "last_ratio"):
-        if not getattr(settings, name) > 0:
-            raise InputError(f"The setting {name} must be above 0.")
     if settings.photo_size and not 32 <= settings.photo_size <= 1024:
         raise InputError("The setting photo_size must be from 32 to 1,024 pixels, or 0 for the model's own.")
     return replace(settings, objectives=",".join(names))
