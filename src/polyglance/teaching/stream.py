@@ -13,6 +13,7 @@ from polyglance.language.pairs import Pair, read_dictionary, read_phrasebook, re
 from polyglance.language.words import english_words, fold, folded_words, word_spans
 from polyglance.teaching.alignment import find_endings, link_words, mine_pairs
 from polyglance.teaching.english import GRAMMAR_WORDS, QuestionVarier
+from polyglance.teaching.preference import usual_first
 from polyglance.teaching.request import Request
 from polyglance.teaching.switching import Example, Switcher, inflected
 
@@ -35,7 +36,7 @@ class Material:
 def read_material(request: Request, language: str) -> Material:
     material = Material(language)
     for path in request.files("dictionary", language):
-        material.dictionary += [pair for pair in read_dictionary(path) if pair[0] != pair[1].lower()]
+        material.dictionary += usual_first([pair for pair in read_dictionary(path) if pair[0] != pair[1].lower()])
     for path in request.files("sentences", language):
         material.sentences += [pair for pair in read_sentences(path) if max(map(len, pair)) <= _LONGEST_SENTENCE]
     for path in request.files("phrasebook", language):
