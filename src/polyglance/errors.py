@@ -27,3 +27,7 @@ class PackError(PolyglanceError):
 
 class ModelError(PolyglanceError):
     """A model that cannot be downloaded, loaded or run."""
+
+
+class StorageError(PolyglanceError):
+    """A file of ours that cannot be written or read back, as on a full disk. No input is at fault."""

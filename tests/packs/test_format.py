@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from polyglance.errors import PackError
+from polyglance.errors import PackError, StorageError
 from polyglance.language.lexicon import Lexicon
 from polyglance.language.pairs import read_word_list
 from polyglance.language.reader import Reader
@@ -50,7 +50,7 @@ def test_nothing_is_replaced_unasked_and_a_failed_write_keeps_the_old_pack(tmp_p
     with pytest.raises(PackError, match="is not a pack"):
         write_pack(tmp_path, MANIFEST, {}, {}, overwrite=True)
     monkeypatch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left on device")))
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(StorageError, match="pack cannot be written: No space"):
         write_pack(tmp_path / "pack", MANIFEST, {"b": torch.ones(1)}, {}, overwrite=True)
     assert list(open_pack(tmp_path / "pack").tensors()) == ["a"]
     assert [path.name for path in tmp_path.iterdir()] == ["pack"]

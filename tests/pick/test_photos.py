@@ -2,14 +2,13 @@ import json
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from polyglance import Picker
-from polyglance.errors import InputError
+from polyglance.errors import StorageError
 from polyglance.files import cache_folder
 from polyglance.models.clip import ClipModel
 from polyglance.pick import cache
@@ -42,9 +41,9 @@ def test_cached_photos_need_no_image_tower(tiny, photos):
 def test_an_edit_that_keeps_size_and_time_is_noticed(tiny, photos, paint):
     model, path = ClipModel(tiny), photos / "0.bmp"
     before, stat = vectors(model, photos), path.stat()
-    time.sleep(0.02)
-    paint(path, 5)
-    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    while path.stat().st_ctime_ns == stat.st_ctime_ns:  # The file system's clock may not have ticked yet.
+        paint(path, 5)
+        os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert torch.equal(vectors(model, photos)["0.bmp"], before["5.bmp"])
 
 
@@ -97,7 +96,7 @@ def test_a_damaged_cache_is_named(tiny, photos):
     model = ClipModel(tiny)
     vectors(model, photos)
     next(cache_folder().glob("photos/*.sqlite")).write_bytes(b"rubbish" * 500)
-    with pytest.raises(InputError, match=r"photo cache .* delete it"):
+    with pytest.raises(StorageError, match=r"photo cache .* delete it"):
         vectors(model, photos)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from polyglance.errors import InputError
-from polyglance.files import replacing, sha256
+from polyglance.files import discard_scratch, replacing, sha256, writing
 from polyglance.processes import chunks, gather, is_main_process, shared_map
 from polyglance.tables import read_json, spreadsheet_safe
 from polyglance.terminal import progress_bar, say
@@ -71,6 +71,8 @@ class Output:
         if bookmark is None:
             raise InputError(f"{path} already holds something else. Choose another --out, or delete it.")
         self.done = bookmark
+        if is_main_process():
+            discard_scratch(self._bookmark_path)
 
     def append(self, records: list[Record]) -> None:
         if not self.done.size and self._resume(self.done.identity) == self.done:
@@ -78,7 +80,7 @@ class Output:
         elif self._resume(self.done.identity) != self.done:
             raise InputError(f"Another run is writing {self.path}. Let it finish, or choose another --out.")
         content = self._format(records).encode(errors="backslashreplace")
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             file.truncate(self.done.size)  # Drops whatever an interrupted run left half written.
             file.write(content)
             file.flush()

@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 from polyglance.cli import options
 from polyglance.cli.batch import Output, Record, count_rows, print_json, run_identity, run_rows
-from polyglance.errors import InputError, PolyglanceError
+from polyglance.errors import InputError, PolyglanceError, StorageError
 from polyglance.language.words import language_code
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.processes import is_main_process, process_count
@@ -178,6 +178,8 @@ def _run_batch(
             if result.skipped and not any(Path(path).is_dir() for path in own):
                 raise InputError(result.skipped[0])
             return record(result, own)
+        except StorageError:
+            raise  # It is not this row's fault, and a rerun would keep the row as failed.
         except PolyglanceError as error:
             return {"id": row.cells.get("id"), "error": str(error)}
 

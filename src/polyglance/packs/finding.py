@@ -7,7 +7,7 @@ from pathlib import Path
 from polyglance.errors import PackError
 from polyglance.files import data_folder
 from polyglance.language.pairs import Pair, read_word_list
-from polyglance.packs.format import MANIFEST, Pack, open_pack
+from polyglance.packs.format import MANIFEST, Pack, open_pack, pack_folders
 from polyglance.terminal import say
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -26,10 +26,10 @@ def find_packs(task: str, named: Sequence[str | os.PathLike[str]] = ()) -> list[
     for pack in packs:
         if pack.manifest.task != task:
             raise PackError(f"The pack {pack.folder} is for `{pack.manifest.task}`, not `{task}`.")
-    taught = sorted(taught_folder().glob(f"[!.]*/{MANIFEST}"), key=lambda path: -path.stat().st_mtime)
-    for manifest in [*taught, *sorted(SHIPPED.glob(f"*/{MANIFEST}"))]:
+    taught = sorted(pack_folders(taught_folder()), key=lambda folder: -(folder / MANIFEST).stat().st_mtime)
+    for folder in [*taught, *pack_folders(SHIPPED)]:
         try:
-            packs.append(open_pack(manifest.parent))
+            packs.append(open_pack(folder))
         except PackError as error:
             say(f"Skipped: {error}", "yellow")
     return [pack for pack in packs if pack.manifest.task == task]

@@ -1,15 +1,14 @@
 """A pack on disk: `pack.json`, the learned tensors, word lists and a card. It never holds a pickle."""
 
 import json
-import secrets
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from polyglance.errors import InputError, PackError
-from polyglance.files import sha256, sync
+from polyglance.files import discard_scratch, scratch_path, sha256, sync, writing
 from polyglance.tables import read_json
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ FORMAT = 1
 MANIFEST = "pack.json"
 WEIGHTS = "weights.safetensors"
 _SCALE = ":scale"
+_REPLACED = ".replaced"
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,15 @@ def word_list_name(language: str) -> str:
     return f"words/{language}.tsv"
 
 
+def pack_folders(parent: Path) -> list[Path]:
+    """The packs in a folder, without any that is still being written."""
+    names = {path.name for path in parent.glob("[!.]*")}
+    names |= {path.name[1:].removesuffix(_REPLACED) for path in parent.glob(f".?*{_REPLACED}")}
+    return [folder for name in sorted(names) if ((folder := _current(parent / name)) / MANIFEST).is_file()]
+
+
 def open_pack(folder: str | Path) -> Pack:
-    folder = Path(folder)
+    folder = _current(Path(folder))
     if not (folder / MANIFEST).is_file():
         raise PackError(f"{folder} is not a pack: it has no {MANIFEST}. Give the folder that `teach` wrote.")
     try:
@@ -94,11 +101,18 @@ def open_pack(folder: str | Path) -> Pack:
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse to replace a pack unasked, and ever to replace anything that is not a pack."""
-    if (folder / MANIFEST).exists():
+    if (_current(folder) / MANIFEST).exists():
         if not overwrite:
             raise PackError(f"{folder} already holds a pack. Choose another --out, or add --overwrite.")
     elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise PackError(f"{folder} exists and is not a pack. Choose a new or empty folder for --out.")
+
+
+def discard_leftovers(folder: Path) -> None:
+    """Delete what an interrupted `write_pack` left beside `folder`, unless that is the only whole pack."""
+    if folder.exists() and _set_aside(folder).exists():
+        _set_aside(folder).rename(scratch_path(folder))  # So that a half-deleted pack is never taken for one.
+    discard_scratch(folder)
 
 
 def write_pack(
@@ -113,22 +127,14 @@ def write_pack(
 
     folder = folder.resolve()
     check_destination(folder, overwrite)
-    scratch = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")
     contents = {name: text.encode() for name, text in files.items()}
     contents[WEIGHTS] = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
-    try:
+    with _replacing_folder(folder) as scratch:
         for name, content in contents.items():
             _write(scratch / name, content)
         checksums = {name: sha256(scratch / name) for name in sorted(contents)}
         stored = {"format": FORMAT, **asdict(manifest), "files": checksums}
         _write(scratch / MANIFEST, f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode())
-        replaced = scratch.with_suffix(".replaced")
-        if folder.exists():
-            folder.rename(replaced)
-        scratch.rename(folder)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     return open_pack(folder)
 
 
@@ -140,6 +146,29 @@ def quantized(tensors: "Mapping[str, Tensor]") -> "dict[str, Tensor]":
             scale = tensor.float().abs().amax(1, keepdim=True).clamp(min=1e-8) / 127
             stored[name], stored[name + _SCALE] = (tensor / scale).round().char(), scale
     return stored
+
+
+def _set_aside(folder: Path) -> Path:
+    return folder.parent / f".{folder.name}{_REPLACED}"
+
+
+def _current(folder: Path) -> Path:
+    """No one rename swaps two folders. Between the two that do, and after a kill there, the old pack still serves."""
+    return _set_aside(folder) if not folder.exists() and _set_aside(folder).is_dir() else folder
+
+
+@contextmanager
+def _replacing_folder(folder: Path) -> Iterator[Path]:
+    scratch, old = scratch_path(folder), _set_aside(folder)
+    try:
+        with writing(folder):
+            discard_leftovers(folder)
+            yield scratch
+            if folder.exists():
+                folder.rename(old)
+            scratch.rename(folder)
+    finally:
+        discard_leftovers(folder)
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from polyglance.errors import InputError
-from polyglance.files import cache_folder
+from polyglance.errors import StorageError
+from polyglance.files import cache_folder, writing
 
 # File systems round times, FAT to 2 seconds, so a file this fresh could be edited again under the same stamp.
 SETTLED_NS = 2_500_000_000
@@ -74,12 +74,13 @@ class PhotoCache:
 @contextmanager
 def open_cache(photo_identity: str) -> Iterator[PhotoCache]:
     path = cache_folder() / "photos" / f"{photo_identity}.sqlite"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")) as connection:
             connection.executescript(_SCHEMA)
             yield PhotoCache(connection)
     except sqlite3.Error as error:
-        raise InputError(
+        raise StorageError(
             f"The photo cache {path} cannot be used ({error}). Check the free disk space, or delete it."
         ) from error

@@ -1,5 +1,6 @@
 """The one training loop. Every method is a `Lesson`; the loop owns time, checkpoints and processes."""
 
+import pickle
 import random
 import time
 from abc import ABC, abstractmethod
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from polyglance.errors import ModelError
-from polyglance.files import replacing
+from polyglance.errors import ModelError, StorageError
+from polyglance.files import discard_scratch, replacing
 from polyglance.models.hardware import autocast
 from polyglance.processes import gather, is_main_process, process_count, process_group
 from polyglance.terminal import progress_bar, say
@@ -75,7 +76,7 @@ def train(lesson: Lesson, budget: Budget, checkpoint: Path | None = None) -> Rep
     parameters = list(_parameters(lesson))
     if process_count() > 1:
         process_group()
-    resumed = gather(_read(checkpoint) if is_main_process() else None)[0]
+    resumed = gather(_read(checkpoint) if checkpoint and is_main_process() else None)[0]
     if resumed:
         report = _restore(lesson, resumed)
         say(f"Resuming from step {report.steps:,}.")
@@ -163,11 +164,15 @@ def _save(lesson: Lesson, report: Report, path: Path) -> None:
         try:
             torch.save(state, scratch)
         except RuntimeError as error:
-            raise ModelError(f"Could not write {path}. Free some disk space, then run the same command.") from error
+            raise StorageError(f"{path} cannot be written. Free some disk space, then run the same command.") from error
 
 
-def _read(path: Path | None) -> dict | None:
-    return torch.load(path, map_location="cpu", weights_only=True) if path and path.exists() else None
+def _read(path: Path) -> dict | None:
+    discard_scratch(path)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        raise StorageError(f"The checkpoint {path} cannot be read. Delete it to start again.") from error
 
 
 def _restore(lesson: Lesson, state: dict) -> Report:

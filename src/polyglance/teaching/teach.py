@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from polyglance.errors import InputError
+from polyglance.errors import InputError, PackError
+from polyglance.files import writing
 from polyglance.packs.finding import taught_folder
-from polyglance.packs.format import Manifest, check_destination, write_pack
+from polyglance.packs.format import Manifest, check_destination, open_pack, write_pack
 from polyglance.processes import is_main_process
 from polyglance.teaching.card import card_files
 from polyglance.teaching.loop import Budget, Lesson, Report, train
@@ -53,12 +54,16 @@ def teach(request: Request, out: Path | None = None, overwrite: bool = False, **
             if not path.is_file():
                 raise InputError(f"The --{kind} file {path} does not exist. Check the path.")
     folder = (out or taught_folder() / f"{request.task}-{'-'.join(request.languages)}").resolve()
+    fingerprint = request.fingerprint()
+    checkpoint = folder.with_name(f".{folder.name}.{fingerprint}.checkpoint")
+    # A run that was killed between writing its pack and deleting its checkpoint may replace its own pack.
+    overwrite = overwrite or (checkpoint.exists() and _taught_by(folder) == fingerprint)
     check_destination(folder, overwrite)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(request.seed)
     lesson: PackLesson = recipe.plan(request, **loaded)
-    checkpoint = folder.with_name(f".{folder.name}.{request.fingerprint()}.checkpoint")
     report = train(lesson, Budget(request.minutes, request.steps, request.seed), checkpoint)
     if is_main_process():
         learned = lesson.learned()
@@ -73,7 +78,7 @@ def teach(request: Request, out: Path | None = None, overwrite: bool = False, **
             method=request.method,
             languages=list(request.languages),
             base_model=learned.base_model,
-            settings=learned.settings | run,
+            settings=learned.settings | run | {"request": fingerprint},
             data=list({tuple(entry.values()): entry for entry in data}.values()),
             scores={"before": report.before, "after": report.after},
             licence=request.licences.get("pack", "unspecified"),
@@ -81,3 +86,10 @@ def teach(request: Request, out: Path | None = None, overwrite: bool = False, **
         write_pack(folder, manifest, learned.tensors, learned.files | card_files(manifest, report), overwrite)
         checkpoint.unlink(missing_ok=True)
     return folder, report
+
+
+def _taught_by(folder: Path) -> str | None:
+    try:
+        return open_pack(folder).manifest.settings.get("request")
+    except PackError:
+        return None
