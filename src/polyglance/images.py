@@ -1,6 +1,7 @@
 """The one image loader: any source in, an upright 8-bit RGB photo out."""
 
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -30,6 +31,9 @@ SUFFIXES = (
 # Threads decode huge photos in turn and shrink them at once, so memory never holds several of them.
 _HUGE_PIXELS = 30_000_000
 _one_huge_decode = threading.Lock()
+_TILE = 1024
+# Resizing takes memory in proportion to the longer side, however short the other one is.
+_LONGEST_SIDE = 16_384
 _UPRIGHT: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -55,7 +59,8 @@ def source_name(source: ImageSource) -> str | None:
 
 
 def load_photo(source: ImageSource, at_least: int | None = None, name: str | None = None) -> Photo:
-    """Decode a photo. With `at_least`, a large one may come back reduced, but with no side under that many pixels.
+    """Decode a photo. With `at_least`, a large one may come back reduced, but with no side under that many pixels,
+    unless it is a long, thin strip.
 
     `name` is what errors call a source that has no path.
     """
@@ -68,7 +73,10 @@ def load_photo(source: ImageSource, at_least: int | None = None, name: str | Non
             # TIFF turns itself upright while loading, and its header size is already the upright one.
             if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in (5, 6, 7, 8):
                 width, height = height, width
-            pixels = _to_rgb(image).reduce(max(1, min(image.size) // (3 * at_least)) if at_least else 1)
+            factor = (
+                max(min(image.size) // (3 * at_least), math.ceil(max(image.size) / _LONGEST_SIDE)) if at_least else 1
+            )
+            pixels = _on_a_ground(_reduced(image, factor))
             if image is not source:
                 image.close()
         turn = _UPRIGHT.get(orientation)
@@ -146,6 +154,8 @@ def _opened(source: ImageSource, name: str | None) -> Iterator[Image.Image]:
         raise ImageError(f"{name} cannot be read: permission denied.") from None
     except UnidentifiedImageError:
         raise ImageError(f"{name} is not a photo. Use JPEG, PNG, WebP, HEIC, AVIF, GIF, BMP or TIFF.") from None
+    except MemoryError:
+        raise LimitError(f"{name} needs more memory than is free. Scale it down.") from None
     except Exception as error:  # Decoders raise anything from SyntaxError to EOFError on a damaged file.
         raise ImageError(f"{name} is damaged and cannot be decoded ({error}). Save or copy it again.") from error
 
@@ -176,27 +186,53 @@ def _from_array(array: np.ndarray, name: str) -> Image.Image:
     return Image.fromarray(_to_8_bits(array))
 
 
-def _to_8_bits(array: np.ndarray) -> np.ndarray:
-    """Scale, never clip. Floats run to 1, 255 or 65,535; deep integers often use only their low 10 to 14 bits."""
+def _to_8_bits(array: np.ndarray, peak: float | None = None) -> np.ndarray:
+    """Scale, never clip. Floats run to 1, 255 or 65,535; deep integers often use only their low 10 to 14 bits.
+
+    `peak` is the whole photo's brightest value, where `array` is only a part of it.
+    """
     if array.dtype == np.uint8:
         return array
-    values = np.nan_to_num(array.astype(np.float32), copy=False, posinf=0).clip(min=0)
-    peak = float(values.max())
+    values = _levels(array)
+    peak = float(values.max()) if peak is None else peak
     white = 1 if peak <= 1 and array.dtype.kind in "fb" else 2 ** max(8, int(peak).bit_length()) - 1
     return (values * (255 / white)).round().clip(max=255).astype(np.uint8)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+def _levels(array: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(array.astype(np.float32), copy=False, posinf=0).clip(min=0)
+
+
+def _reduced(image: Image.Image, factor: int) -> Image.Image:
+    """An RGB or RGBA copy, `factor` times smaller. It goes by tiles, as a whole copy can take gigabytes."""
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image.reduce(factor)
+    profile = image.info.get("icc_profile") if image.mode == "CMYK" else None
+    mode = "CMYK" if profile else "RGBA" if image.has_transparency_data else "RGB"
+    side, (width, height) = factor * math.ceil(_TILE / factor), image.size
+    boxes = [
+        (x, y, min(x + side, width), min(y + side, height))
+        for y in range(0, height, side)
+        for x in range(0, width, side)
+    ]
+    deep = image.mode.startswith(("I", "F"))
+    peak = max(float(_levels(np.asarray(image.crop(box))).max()) for box in boxes) if deep else None
+    reduced = Image.new(mode, (math.ceil(width / factor), math.ceil(height / factor)))
+    for box in boxes:
+        tile = Image.fromarray(_to_8_bits(np.asarray(image.crop(box)), peak)) if deep else image.crop(box)
+        reduced.paste(tile.convert(mode).reduce(factor), (box[0] // factor, box[1] // factor))
+    if profile:
         srgb = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    if image.has_transparency_data:
-        art = image.convert("RGBA")
-        alpha = art.getchannel("A")
-        # White is the usual ground, but white art would vanish on it.
-        light = alpha.getbbox() is not None and ImageStat.Stat(art.convert("L"), alpha).mean[0] > 230
-        image = Image.new("RGB", art.size, (64, 64, 64) if light else "white")
-        image.paste(art, mask=alpha)
-    return image if image.mode == "RGB" else image.convert("RGB")
+        return ImageCms.profileToProfile(reduced, io.BytesIO(profile), srgb, outputMode="RGB") or reduced
+    return reduced
+
+
+def _on_a_ground(image: Image.Image) -> Image.Image:
+    if image.mode != "RGBA":
+        return image
+    alpha = image.getchannel("A")
+    # White is the usual ground, but white art would vanish on it.
+    light = alpha.getbbox() is not None and ImageStat.Stat(image.convert("L"), alpha).mean[0] > 230
+    ground = Image.new("RGB", image.size, (64, 64, 64) if light else "white")
+    ground.paste(image, mask=alpha)
+    return ground
