@@ -1,9 +1,12 @@
 import os
+import sys
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("quick")
 
 
@@ -11,6 +14,13 @@ settings.load_profile("quick")
 def _no_user_folders(tmp_path_factory):
     os.environ["POLYGLANCE_DATA"] = str(tmp_path_factory.mktemp("data"))
     os.environ["POLYGLANCE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """torch seeds itself anew in each process, and a test must not depend on those that ran before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture

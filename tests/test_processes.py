@@ -5,12 +5,21 @@ from pathlib import Path
 import pytest
 
 SCRIPT = """
-import atexit, os, pathlib
+import atexit, contextlib, os, pathlib, time
+
+def gloo_threads():
+    for task in pathlib.Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            if "gloo" in (name := task.joinpath("comm").read_text()):
+                yield name
 
 @atexit.register
 def report():
-    names = [task.joinpath("comm").read_text() for task in pathlib.Path("/proc/self/task").iterdir()]
-    pathlib.Path(os.environ["RANK"]).write_text(f"{squares} {[name for name in names if 'gloo' in name]}")
+    for _ in range(600):  # A thread stays listed for a moment after it has been joined.
+        if not (left := list(gloo_threads())):
+            break
+        time.sleep(0.1)
+    pathlib.Path(os.environ["RANK"]).write_text(f"{squares} {left}")
 
 from polyglance.processes import shared_map
 squares = list(shared_map(lambda number: number**2, range(5)))

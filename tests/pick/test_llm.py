@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from launching import reserved_port
 
 from polyglance import Picker
 from polyglance.errors import InputError, ModelError
@@ -26,7 +26,7 @@ class Endpoint(BaseHTTPRequestHandler):
         self.server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         step = self.server.script.pop(0)
         if step is None:
-            self.server.finished.wait(5)
+            self.server.finished.wait()
         elif isinstance(step, int):
             self.reply(step, {"error": {"message": self.headers["Authorization"]}})
         else:
@@ -69,10 +69,11 @@ def test_passing_faults_are_retried_and_the_reply_is_cached(server):
     [(429, "rate limit"), (500, "status 500"), (401, "OPENAI_API_KEY"), ("", "empty"), ({}, "API"), (None, "in time")],
 )
 def test_a_lasting_fault_is_one_line_without_the_key_and_is_not_cached(server, step, cause):
-    server.script = [step, "A bird."]
+    server.script = [step]
     with pytest.raises(ModelError, match=cause) as caught:
-        LanguageModel(server.url, "m", timeout=0.3 if step is None else 30, retries=0).gloss("crane", None, "en")
+        LanguageModel(server.url, "m", timeout=0.3 if step is None else 300, retries=0).gloss("crane", None, "en")
     assert KEY not in "".join(traceback.format_exception(caught.value))
+    server.script = ["A bird."] * 2  # A request that timed out may reach the server only now.
     assert LanguageModel(server.url, "m").gloss("crane", None, "en") == "A bird."
 
 
@@ -101,13 +102,17 @@ def test_no_endpoint_is_used_unasked_or_assumed(tiny, server, monkeypatch):
     assert not server.requests
 
 
+@pytest.fixture
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
 @pytest.mark.real
-def test_a_real_server_gives_a_gloss(tmp_path):
+def test_a_real_server_gives_a_gloss(tmp_path, port):
     from huggingface_hub import snapshot_download
 
     model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     serve = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", str(port)]
     with (tmp_path / "log").open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log) as process:
         try:

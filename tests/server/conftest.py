@@ -120,7 +120,9 @@ def serve(models):
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+            # Client and server both drop an idle connection after 5 s, so one could be reused just as it closes.
+            limits = httpx.Limits(keepalive_expiry=1)
+            with httpx.Client(base_url=url, timeout=120, limits=limits, trust_env=False) as client:
                 client.server = server
                 client.get("healthz").raise_for_status()
                 yield client

@@ -1,5 +1,6 @@
 import gc
 import importlib.util
+import re
 import signal
 import socket
 import threading
@@ -85,7 +86,7 @@ def test_the_bytes_of_waiting_uploads_are_bounded_and_given_back(held, ask, phot
     assert [ask(client).status_code for _ in range(3)] == [200] * 3
 
 
-def test_a_refused_upload_is_freed_without_the_garbage_collector(serve, ask, photo):
+def test_a_refused_upload_is_freed_without_the_garbage_collector(serve, photo, until):
     """The collector seldom runs in a process that holds PyTorch, so a cycle would keep each upload for long."""
     client, size = serve(), 2_000_000
     bodies = [bytes(size), photo(size=(1000, size // 3000 + 1), kind="BMP")[:size]]
@@ -100,7 +101,7 @@ def test_a_refused_upload_is_freed_without_the_garbage_collector(serve, ask, pho
     try:
         for request in requests * 4:
             client.send(request)
-        assert tracemalloc.get_traced_memory()[0] < 3 * size
+        until(lambda: tracemalloc.get_traced_memory()[0] < 3 * size)  # The server may still be letting go.
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -140,23 +141,26 @@ def test_eight_clients_with_mixed_requests_get_what_one_client_gets(serve, folde
     assert report["same_result_as_alone"] == report["results"] == 144
 
 
-def test_the_command_serves_until_sigterm_and_exits_with_0(command, models, folder):
+def test_a_port_in_use_is_reported(command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        status, _, message = command("serve", "--port", port)
+        status, _, message = command("serve", "--port", taken.getsockname()[1])
     assert status == 1 and "Choose another --host or --port" in message
 
-    def visit():
-        transport = httpx.HTTPTransport(retries=8)
-        with httpx.Client(transport=transport, timeout=120, trust_env=False) as client:
-            reply = client.post(f"http://127.0.0.1:{port}/api/pick", data={"phrase": "green"})
-        signal.raise_signal(signal.SIGTERM)
-        return reply.json()["ranking"][0]["image"]
 
-    before = signal.getsignal(signal.SIGTERM)
+def test_the_command_serves_until_sigterm_and_exits_with_0(command, models, folder, monkeypatch):
+    def visit(url):
+        try:
+            return httpx.post(f"{url}api/pick", data={"phrase": "green"}, timeout=120, trust_env=False).json()
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+
+    def hear(message, *_):
+        if ready := re.fullmatch(r"Ready at (http://127\.0\.0\.1:\d+/)", message):
+            visits.append(pool.submit(visit, ready[1]))
+
+    monkeypatch.setattr("polyglance.cli.serve.say", hear)
+    before, visits = signal.getsignal(signal.SIGTERM), []
     with ThreadPoolExecutor(1) as pool:
-        best = pool.submit(visit)
-        status, _, message = command("serve", "--port", port, "--photos", folder, "--glosses", "none")
+        status = command("serve", "--port", 0, "--photos", folder, "--glosses", "none")[0]
     signal.signal(signal.SIGTERM, before)
-    assert (status, best.result()) == (0, "leaf.png")
-    assert f"Ready at http://127.0.0.1:{port}/" in message
+    assert (status, visits[0].result()["ranking"][0]["image"]) == (0, "leaf.png")
