@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from polyglance.errors import InputError, PolyglanceError
 from polyglance.images import load_photo
@@ -47,12 +47,16 @@ def read_boxes(path: Path) -> dict[str, Objects]:
     """Each photo's boxes by phrase, from COCO's `instances` JSON or from JSON Lines of `image`, `phrase` and `box`."""
     photos: dict[str, Objects] = {}
     try:
-        for image, phrase, (x0, y0, x1, y1) in _coco_rows(path) if ".json" in path.suffixes else _own_rows(path):
-            photos.setdefault(image, {}).setdefault(phrase, []).append((float(x0), float(y0), float(x1), float(y1)))
+        for image, phrase, box in _coco_rows(path) if ".json" in map(str.lower, path.suffixes) else _own_rows(path):
+            if not (box[0] <= box[2] and box[1] <= box[3]):
+                raise InputError(f"{path}: the box of {phrase!r} in {image} is not [x0, y0, x1, y1]. Correct it.")
+            photos.setdefault(image, {}).setdefault(phrase.strip(), []).append(box)
     except PolyglanceError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not hold boxes as [x0, y0, x1, y1] or in COCO's format ({error!r}).") from error
+    if not photos:
+        raise InputError(f"{path} holds no boxes. Check the file.")
     return photos
 
 
@@ -118,14 +122,16 @@ def _area(box: Box) -> float:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def _own_rows(path: Path) -> Iterator[tuple[str, str, Any]]:
-    return ((row["image"], row["phrase"], row["box"]) for row in read_strict_table(path, ["image", "phrase", "box"]))
+def _own_rows(path: Path) -> Iterator[tuple[str, str, Box]]:
+    for row in read_strict_table(path, ["image", "phrase", "box"]):
+        x0, y0, x1, y1 = map(float, row["box"] if isinstance(row["box"], list) else row["box"].strip("[]").split(","))
+        yield row["image"], row["phrase"], (x0, y0, x1, y1)
 
 
-def _coco_rows(path: Path) -> Iterator[tuple[str, str, Any]]:
+def _coco_rows(path: Path) -> Iterator[tuple[str, str, Box]]:
     stored = read_json(path)
     files = {image["id"]: image["file_name"] for image in stored["images"]}
     names = {category["id"]: category["name"] for category in stored["categories"]}
     for each in stored["annotations"]:
-        x, y, width, height = each["bbox"]
+        x, y, width, height = map(float, each["bbox"])
         yield files[each["image_id"]], names[each["category_id"]], (x, y, x + width, y + height)

@@ -45,6 +45,11 @@ def read_task(path: Path) -> Task:
         return Task([Instance(name, synset) for _, (synset, name) in rows], closed=True)
     if len(first) == 12 and "phrase" not in first:
         return Task(read_instances(*pair_files([path])[0]))
+    if not any("phrase" in field.lower() for _, fields in rows for field in fields):
+        raise InputError(
+            f"{path} has no header with the columns image and phrase. Add one, or give SemEval's data "
+            "or ImageNet's labels as they come: separated by tabs, with no title or header."
+        )
     table = read_strict_table(path, ["image", "phrase"], ["word", "gloss"])
     return Task([Instance(row["phrase"], row["image"], row.get("word"), gloss=row.get("gloss")) for row in table])
 

@@ -49,7 +49,10 @@ def pair_files(paths: Sequence[Path]) -> list[tuple[Path, Path]]:
     gold = [path for path in paths if all(len(fields) == 1 for _, fields in read_rows(path))]
     data = [path for path in paths if path not in gold]
     if not data or len(gold) not in (0, len(data)):
-        raise InputError(f"{gold[-1]} has no data file to go with. Give one gold file for each data file, or none.")
+        raise InputError(
+            f"No line has a tab in {', '.join(map(str, gold))}. A data file needs tabs between its fields. "
+            "Give one gold file for each data file, or none."
+        )
     gold = gold or [path.with_name(path.name.replace("data", "gold")) for path in data]
     for data_file, gold_file in zip(data, gold, strict=True):
         if gold_file == data_file or not gold_file.is_file():

@@ -32,15 +32,21 @@ def read_xgqa(path: Path) -> list[Item]:
     """A file in GQA's question format."""
     stored = read_json(path)
     try:
-        items = [
-            Item(key, f"{row['imageId']}.jpg", row["question"], row["answer"], row.get("types", {}).get("semantic", ""))
-            for key, row in stored.items()
-        ]
-    except (AttributeError, KeyError, TypeError) as error:
+        items = [_item(path, key, row) for key, row in stored.items()]
+    except AttributeError as error:
         raise InputError(f"{path} is not in GQA's format, with question, answer and imageId ({error!r}).") from error
     if not items:
         raise InputError(f"{path} holds no questions.")
     return items
+
+
+def _item(path: Path, key: str, row: dict[str, Any]) -> Item:
+    """A gap in the file must not pass for a wrong answer. A count may be stored as a number."""
+    for name in ("imageId", "question", "answer"):
+        if type(row.get(name)) not in (str, int) or not str(row[name]).strip():
+            raise InputError(f"{path}: the record {key} has no {name}. Fill it in, as GQA's format has it.")
+    kind = str((row.get("types") or {}).get("semantic") or "")
+    return Item(key, f"{row['imageId']}.jpg", str(row["question"]), str(row["answer"]).strip().lower(), kind)
 
 
 def language_of(path: Path, known: Sequence[str]) -> str:
@@ -95,7 +101,7 @@ def calibration_error(right: Sequence[bool], confidences: Sequence[float], bins:
 
 def _scores(rows: list[tuple[Item, Answer | None]], english: dict[str, str]) -> dict[str, Any]:
     given = [answer.answer_english if answer else None for _, answer in rows]
-    right = [answer == item.answer.lower() for answer, (item, _) in zip(given, rows, strict=True)]
+    right = [answer == item.answer for answer, (item, _) in zip(given, rows, strict=True)]
     groups: dict[str, list[bool]] = {}
     for (item, _), correct in zip(rows, right, strict=True):
         for group in filter(None, (item.kind, "position" if item.answer in _POSITIONS else "")):

@@ -79,7 +79,7 @@ def _from_mdetr(stored: dict[str, Any], boxes: bool) -> Iterator[Question]:
 
 def _from_gqa(stored: dict[str, Any], graphs: dict[str, Any]) -> Iterator[Question]:
     for each in stored.values():
-        graph = graphs.get(each["imageId"])
+        graph = graphs.get(str(each["imageId"]))
         links = _links(each, graph["objects"]) if graph and "annotations" in each else None
         kind = each.get("types", {}).get("semantic")
         yield _question(each["question"], f"{each['imageId']}.jpg", each.get("answer"), kind, links)
@@ -120,4 +120,4 @@ def _whole_words(text: str, span: Span) -> Span | None:
 
 
 def _box(x: float, y: float, width: float, height: float) -> Box:
-    return float(x), float(y), float(x + width), float(y + height)
+    return float(x), float(y), float(x) + float(width), float(y) + float(height)
