@@ -80,8 +80,8 @@ def _read_columns(path: Path, words: bool = False) -> list[Record]:
         records = [(number, line.split(None, 1)) for number, line in enumerate(lines, 1) if line.strip()]
     else:
         records = list(read_records(lines, delimiter))
-    while records and sum(map(bool, records[0][1])) < 2 and (words or not _drops_a_word(records[0][1])):
-        del records[0]  # A title.
+    starts = (sum(map(bool, cells)) > 1 or (not words and _drops_a_word(cells)) for _, cells in records)
+    del records[: next((i for i, start in enumerate(starts) if start), len(records))]  # Titles.
     if words and delimiter == "\t":
         records = [(number, _split_at_space(cells)) for number, cells in records]
     if not records:
