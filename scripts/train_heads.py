@@ -97,8 +97,8 @@ def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Cas
     rng, parts = random.Random(0), ([], [])
     for index, (photo, questions) in enumerate(track(by_photo.items(), "Encoding", len(by_photo))):
         words = [word for q in questions for word in folded_words(f"{q.text} {q.answer}") if word in by_word]
-        everyday = [rng.choice(by_word[rng.choice(words)]) for _ in range(min(12, 2 * len(questions)) if words else 0)]
-        parts[index % 5 == 0].extend(draft_cases(model, photo, questions, choices, everyday))
+        everyday = [rng.choice(by_word[rng.choice(words)]) for _ in range(min(12, len(questions)) if words else 0)]
+        parts[index % 10 == 0].extend(draft_cases(model, photo, questions, choices, everyday))
     return parts
 
 
@@ -127,7 +127,7 @@ def manifest(part: str, settings: dict, sources: list[str], scores: dict) -> Man
 def save(part: str, lesson: Lesson, steps: int, sources: list[str], out: Path) -> None:
     report = train(lesson, Budget(steps=steps))
     about = manifest(part, {"steps": steps}, sources, {"before": report.before, "after": report.after})
-    tensors = {name: tensor.half() for name, tensor in lesson.model.state_dict().items()}
+    tensors = {name: t.half() if t.is_floating_point() else t for name, t in lesson.model.state_dict().items()}
     write_pack(out / f"blip-{part}", about, tensors, card_files(about, report), overwrite=True)
     print(part, report.after)
 

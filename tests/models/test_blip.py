@@ -4,12 +4,14 @@ import torch
 from PIL import Image
 
 from polyglance.errors import LimitError, ModelError
-from polyglance.models.blip.answers import AnswerHead
+from polyglance.models.bert import attention
+from polyglance.models.blip.answers import AnswerHead, Draft
 from polyglance.models.blip.boxes import Instance, instances
 from polyglance.models.blip.model import BlipModel
 from polyglance.models.blip.network import BlipNetwork
 from polyglance.models.blip.phrases import Link, Relation, Thing
 from polyglance.models.blip.positions import Found, asked_position, place
+from polyglance.models.blip.vision import Tokens
 from polyglance.models.catalog import model_folder
 
 QUESTIONS = ["who?", "what color is the big cat on the left of the table?", "is there a dog?"]
@@ -92,6 +94,21 @@ def test_boxes_decide_a_position_question_only_when_blip_took_it_for_one():
     things = [Thing((0, 3), "", "cup", asked=Link(Relation.WHICH_SIDE, 1)), Thing((4, 9), "", "plate")]
     position, head = asked_position(things, cups_and_plate()), AnswerHead(32)
     head.position_weights[position.kind, 1] = 3
-    assert head.rank({"left": 0.55, "right": 0.4}, 1, position, None)[0][0] == "right"
-    assert head.rank({"left": 0.55, "red": 0.4}, 1, position, {"left", "red"})[0][0] == "left"
-    assert head.rank({"red": 0.55, "left": 0.4}, 1, position, None)[0][0] == "red"
+
+    def best(answers, allowed=None):
+        return head.rank([Draft("", [1], torch.randn(1, 32), answers, allowed, things, [], position)])[0][0][0]
+
+    assert best({"left": 0.55, "right": 0.4}) == "right"
+    assert best({"left": 0.55, "red": 0.4}, {"left", "red"}) == "left"
+    assert best({"red": 0.55, "left": 0.4}) == "red"
+
+
+def test_merging_twin_patches_changes_nothing_that_attention_sees():
+    torch.manual_seed(0)
+    states = torch.randn(9, 16)
+    states[3], states[7] = states[6], states[6]
+    merged = Tokens(states, torch.arange(9)).merged(states, 2)
+    assert len(merged.states) == 7
+    torch.testing.assert_close(merged.states[merged.owners], states)
+    q, whole, fewer = (x[None, None] for x in (torch.randn(3, 16), states, merged.states))
+    torch.testing.assert_close(attention(q, fewer, fewer, merged.log_sizes(q.dtype)), attention(q, whole, whole))

@@ -6,7 +6,7 @@ from polyglance.models.hardware import linear_gelu
 from polyglance.models.integers import IntegerLinear, has_integers
 from polyglance.teaching.heads.grids import fit_grids
 
-pytestmark = pytest.mark.skipif(not has_integers(torch.device("cpu")), reason="needs a CPU with VNNI")
+pytestmark = pytest.mark.skipif(not has_integers(), reason="needs a CPU with VNNI")
 
 
 def inputs(rows, loud=20):

@@ -2,8 +2,9 @@ import random
 
 import torch
 
+from polyglance.models.blip.answers import Draft
 from polyglance.models.blip.phrases import Relation, Tag
-from polyglance.teaching.heads.answers import logistic_fit
+from polyglance.teaching.heads.answers import AnswerLesson, Case, logistic_fit
 from polyglance.teaching.heads.boxes import BoxLesson, View
 from polyglance.teaching.heads.grammar import Grammar
 from polyglance.teaching.loop import Budget, train
@@ -45,3 +46,19 @@ def test_the_logistic_fit_recovers_its_weights():
     inputs, weights = torch.randn(4000, 2), torch.tensor([2.0, -1.0])
     fitted = logistic_fit(inputs, (inputs @ weights).sigmoid().bernoulli(), torch.zeros(2))
     torch.testing.assert_close(fitted, weights, atol=0.15, rtol=0)
+
+
+def test_the_answer_head_learns_to_prefer_an_offered_answer_in_a_closed_set_only():
+    torch.manual_seed(0)
+
+    def draft(allowed):
+        answers = {"couch": 0.6, "sofa": 0.3}
+        return Draft("a sofa or a bed?", [1, 2], torch.randn(2, 8), answers, allowed, [], [], None)
+
+    cases = [Case(draft({"couch", "sofa", "yes"}), "sofa") for _ in range(40)]
+    lesson = AnswerLesson(cases[5:], cases[:5])
+    report = train(lesson, Budget(steps=60))
+    assert (report.before["accuracy"], report.after["accuracy"]) == (0, 1)
+    closed, free = lesson.head.rank([cases[0].draft, draft(None)])
+    assert [answer for answer, _ in closed] == ["sofa", "couch"]
+    assert [answer for answer, _ in free] == ["couch", "sofa"]

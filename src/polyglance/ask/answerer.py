@@ -44,7 +44,7 @@ class Answerer:
     """Answers questions about photos. Models load on first use, and one instance may be shared between threads.
 
     `model` is a hub name, a folder or a checkpoint file. `packs` come before the taught and shipped ones.
-    The last `keep_photos` photos stay encoded, at about 30 MB each, so that a follow-up question is quick.
+    The last `keep_photos` photos stay encoded, at about 20 MB each, so that a follow-up question is quick.
     """
 
     def __init__(

@@ -23,7 +23,7 @@ def serve(
     token: Annotated[str | None, Option(envvar="POLYGLANCE_TOKEN", help="The secret that clients must send.")] = None,
     allow_origin: Annotated[list[str] | None, Option(help="Another site whose pages may call. Repeatable.")] = None,
     queue: Annotated[int, Option(min=1, help="How many requests of a kind may wait. Further ones get 503.")] = 64,
-    keep_photos: Annotated[int, Option(min=0, help="How many photos stay encoded for follow-ups, 30 MB each.")] = 16,
+    keep_photos: Annotated[int, Option(min=0, help="How many photos stay encoded for follow-ups, 20 MB each.")] = 16,
     model: Annotated[str | None, Option(help="The model for ask: a hub name, folder or checkpoint file.")] = None,
     pick_model: Annotated[str | None, Option(help="The model for pick: a hub name or folder.")] = None,
     packs: options.Packs = None,

@@ -43,7 +43,7 @@ class BertConfig:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropout: float = 0.0) -> Tensor:
-    """Attention over [batch, heads, tokens, head width]; `mask` is true where a key may be seen.
+    """Attention over [batch, heads, tokens, head width]; `mask` is true where a key may be seen, or is added to scores.
 
     On a CPU the fused kernel is slower than plain products, and its result depends on the padding. So do float32
     sums, in their last bit, which 8-bit layers would magnify; short texts are therefore summed in float64.
@@ -52,12 +52,12 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, dropo
         return F.scaled_dot_product_attention(q, k, v, mask, dropout)
     if q.dtype == torch.float32 and k.shape[2] <= _SHORT_TEXT and not torch.is_grad_enabled():
         return attention(q.double(), k.double(), v.double(), mask, dropout).float()
-    if q.shape[1] > 1 and mask is None and q.shape[:3].numel() * k.shape[2] > _MOST_SCORES:
+    if q.shape[1] > 1 and q.shape[:3].numel() * k.shape[2] > _MOST_SCORES:
         halves = zip(*(part.chunk(2, 1) for part in (q, k, v)), strict=True)
-        return torch.cat([attention(q, k, v, None, dropout) for q, k, v in halves], 1)
+        return torch.cat([attention(q, k, v, mask, dropout) for q, k, v in halves], 1)
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
     if mask is not None:
-        scores = scores + torch.zeros_like(mask, dtype=scores.dtype).masked_fill(~mask, -1e4)
+        scores += mask if mask.is_floating_point() else ~mask * scores.new_tensor(-1e4)
     return F.dropout(scores.softmax(-1), dropout) @ v
 
 

@@ -15,7 +15,10 @@ from polyglance.processes import process_count, process_group
 # oneDNN keeps a kernel for each shape that it has met, and our batches come in every length. By default it keeps 1,024,
 # which takes most of a gigabyte and is no faster. It reads these at its first use.
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-    os.environ.setdefault(_cache, "64")
+    os.environ.setdefault(_cache, "256")
+# glibc keeps freed memory up to twice the largest block yet freed, of at most 32 MB (see mallopt). Without this it
+# would hand each layer's scratch memory back to the system, and fault it in again for the next.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def choose_device(name: str | None = None) -> torch.device:

@@ -4,17 +4,17 @@ A layer's inputs are rounded on a fixed grid, fitted on training photos. Each ch
 channels with huge values ruin a shared one.
 """
 
-import os
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+# From here on float32 has only whole numbers, so adding this rounds a value and leaves it in the lowest byte.
+_WHOLE = 2.0**23
 
-def has_integers(device: torch.device) -> bool:
-    """Unless `POLYGLANCE_INT8=0`. Without VNNI, a CPU's 8-bit sums overflow."""
-    native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni"))
-    return native and device.type == "cpu" and os.environ.get("POLYGLANCE_INT8") != "0"
+
+def has_integers() -> bool:
+    """Without VNNI, a CPU's 8-bit sums overflow."""
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vnni", "avx_vnni"))
 
 
 class IntegerLinear(nn.Module):
@@ -23,7 +23,7 @@ class IntegerLinear(nn.Module):
     def __init__(self, linear: nn.Linear, grid: Tensor, dtype: torch.dtype) -> None:
         super().__init__()
         step, zero, mean = grid.float()
-        self.gain, self.shift = 1 / step, zero + 0.5  # The cast to bytes rounds down.
+        self.gain, self.shift = 1 / step, zero + _WHOLE
         weight = linear.weight.detach().float()
         at_mean = F.linear(mean, weight, None if linear.bias is None else linear.bias.float())
         weight = weight * step
@@ -35,9 +35,10 @@ class IntegerLinear(nn.Module):
         self.zeros, self.dtype = torch.zeros(len(weight), dtype=torch.int32), dtype
 
     def forward(self, x: Tensor, gelu: bool = False) -> Tensor:
-        # Unsigned, since oneDNN has no fast kernel for signed inputs. Torch casts to bytes faster by way of int32.
+        # Unsigned, since oneDNN has no fast kernel for signed inputs.
         scaled = x.to(torch.float32, copy=True)
-        rounded = torch.addcmul(self.shift, scaled, self.gain, out=scaled).clamp_(0, 255).int().byte()
+        torch.addcmul(self.shift, scaled, self.gain, out=scaled)
+        rounded = scaled.clamp_(_WHOLE, _WHOLE + 255).view(torch.int32).byte()
         fused: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.onednn.qlinear_pointwise.default(
             rounded, 1.0, 0, self.packed, self.scales, self.zeros, self.bias, 1.0, 0, self.dtype, *fused

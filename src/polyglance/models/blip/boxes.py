@@ -45,7 +45,7 @@ def attention_maps(photo: EncodedPhoto, queries: list[Tensor], weights: Tensor) 
     pooled = weights.to(queries[0].dtype) @ torch.stack(queries).flatten(2)
     pooled = pooled.unflatten(2, queries[0].shape[1:]).transpose(1, 2) * queries[0].shape[-1] ** -0.5
     scores = torch.cat([q @ keys[0].transpose(1, 2) for q, (keys, _) in zip(pooled, photo.memory, strict=True)])
-    maps = scores.log_softmax(-1)[..., 1:]
+    maps = scores.index_select(-1, photo.owners).log_softmax(-1)[..., 1:]
     return on_cells(((maps + math.log(maps.shape[-1])).clamp(min=-6) / 2).permute(1, 2, 0).contiguous())
 
 
@@ -98,8 +98,8 @@ class BoxHead(nn.Module):
         width = self.norm.weight.shape[0]
         learned = F.normalize(projected[:, width:].unflatten(1, (_LEARNED_AFFINITIES, -1)).transpose(0, 1), dim=-1)
         fixed = F.normalize(patches - patches.mean(1, keepdim=True), dim=-1)
-        cosines = torch.cat([(vectors @ vectors.transpose(1, 2)).float() for vectors in (fixed, learned)])
-        return Scene(projected[:, :width], ((cosines - 1) * self.sharpness.float().exp()).exp())
+        cosines = torch.cat([vectors @ vectors.transpose(1, 2) for vectors in (fixed, learned)]).float()
+        return Scene(projected[:, :width], (cosines.sub_(1) * self.sharpness.float().exp()).exp_())
 
     def forward(self, maps: Tensor, scenes: list[tuple[Scene, int]]) -> tuple[Tensor, Tensor]:
         """Each patch's quality logit [phrases, patches] and box [phrases, patches, 4].

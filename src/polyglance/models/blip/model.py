@@ -10,11 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from polyglance.errors import LimitError, ModelError
+from polyglance.models.blip.answers import Draft
 from polyglance.models.blip.boxes import Scene, attention_maps, instances
 from polyglance.models.blip.heads import Heads
 from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
 from polyglance.models.blip.phrases import Thing
-from polyglance.models.blip.positions import Found, Position, asked_position, place
+from polyglance.models.blip.positions import Found, asked_position, place
 from polyglance.models.blip.probes import Probe, tokenize_probes
 from polyglance.models.blip.search import Choices, search
 from polyglance.models.protocols import Region, Reply
@@ -35,16 +36,6 @@ class BlipPhoto:
     encoded: EncodedPhoto
     scene: Scene | None
     found: dict[Probe, Found] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A question before the answer head has ranked its answers. `states` are the question encoder's."""
-
-    answers: dict[str, float]
-    things: list[Thing]
-    position: Position | None
-    states: Tensor
 
 
 class BlipModel:
@@ -70,7 +61,7 @@ class BlipModel:
         for batch in chunks(questions, _BATCH):
             drafts = self.draft(photo, batch, choices)
             if self.heads:
-                replies += self._finish(self.heads, photo, drafts, self.choices(choices).listed if choices else None)
+                replies += self._finish(self.heads, photo, drafts)
             else:
                 replies += [Reply(tuple(sorted(d.answers.items(), key=lambda item: -item[1])), ()) for d in drafts]
         return replies
@@ -79,10 +70,13 @@ class BlipModel:
     def draft(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None) -> list[Draft]:
         things = self._things(photo, questions)
         answers, states = self._run(photo, questions, [thing for each in things for thing in each], choices)
-        return [
-            Draft(found, named, asked_position(named, _placed(photo, named)), state)
-            for found, named, state in zip(answers, things, states, strict=False)
-        ]
+        allowed, drafts = self.choices(choices).listed if choices else None, []
+        rows = zip(questions, self.network.tokenize(questions), states, answers, things, strict=False)
+        for question, tokens, state, reached, named in rows:
+            placed = _placed(photo, named)
+            presence, position = [found.presence for found in placed if found], asked_position(named, placed)
+            drafts.append(Draft(question, tokens.ids, state, reached, allowed, named, presence, position))
+        return drafts
 
     @torch.no_grad()
     def locate(self, photo: BlipPhoto, texts: Sequence[str]) -> list[tuple[Region, ...]]:
@@ -97,14 +91,9 @@ class BlipModel:
             photo.found.clear()
         return self.heads.parser.things(self.network, texts) if self.heads else [[] for _ in texts]
 
-    def _finish(
-        self, heads: Heads, photo: BlipPhoto, drafts: list[Draft], allowed: frozenset[str] | None
-    ) -> list[Reply]:
+    def _finish(self, heads: Heads, photo: BlipPhoto, drafts: list[Draft]) -> list[Reply]:
         """Rank the answers, then look for the things that answer."""
-        temperatures = heads.answers.temperatures([draft.states for draft in drafts]).tolist()
-        ranked = [
-            heads.answers.rank(d.answers, t, d.position, allowed) for d, t in zip(drafts, temperatures, strict=True)
-        ]
+        ranked = heads.answers.rank(drafts)
         things = [list(draft.things) for draft in drafts]
         asking = [(row, i) for row, each in enumerate(things) for i, thing in enumerate(each) if not thing.noun]
         if asking:

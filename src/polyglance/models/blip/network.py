@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,12 +35,15 @@ _TABLES = ("text_encoder.embeddings.word_embeddings.weight", "text_decoder.bert.
 
 @dataclass(frozen=True)
 class EncodedPhoto:
-    """`memory` has each question layer's keys and values, [1, heads, 1 + patches, head width].
+    """`memory` has each question layer's keys and values, [1, heads, tokens, head width].
 
+    `log_sizes` and `owners` are those of the vision tower's `Tokens`.
     `patches` are the vision states [3, patches, width] a third, two thirds and all of the way up.
     """
 
     memory: list[tuple[Tensor, Tensor]]
+    log_sizes: Tensor | None
+    owners: Tensor
     patches: Tensor
 
 
@@ -53,7 +57,7 @@ class _Predictions(nn.Module):
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.decoder(self.transform["LayerNorm"](F.gelu(self.transform["dense"](x)))).float() + self.bias
+        return self.decoder(self.transform["LayerNorm"](F.gelu(self.transform["dense"](x)))).float().add_(self.bias)
 
 
 class _Decoder(nn.Module):
@@ -67,6 +71,7 @@ class BlipNetwork(nn.Module):
     """Gradients reach the embedded tokens and adapters that are passed in, unless it was loaded packed."""
 
     name: str
+    _shortcuts: bool
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
@@ -90,13 +95,15 @@ class BlipNetwork(nn.Module):
 
     @classmethod
     def load(cls, model: str, device: torch.device, pack: bool = True) -> Self:
+        """Packed on a CPU, the default model takes two measured shortcuts: merged tokens and 8-bit layers."""
         folder = model_folder(model, ANSWERS.files)
         with torch.device("meta"):
             network = cls(folder)
         weights, tied = folder / "model.safetensors", {"text_decoder.cls.predictions.decoder.weight": _TABLES[1]}
         network.name = _name(weights, network.text_encoder.config.num_hidden_layers)
-        rounded = pack and network.name == ANSWERS.name and has_integers(device)
-        grids = open_pack(SHIPPED / "blip-grids").tensors() if rounded else None
+        exact = os.environ.get("POLYGLANCE_EXACT") == "1"
+        network._shortcuts = pack and not exact and network.name == ANSWERS.name and device.type == "cpu"
+        grids = open_pack(SHIPPED / "blip-grids").tensors() if network._shortcuts and has_integers() else None
         load_frozen(network, weights, device, choose_dtype(device), pack, _TABLES, tied, grids)
         return network
 
@@ -117,13 +124,15 @@ class BlipNetwork(nn.Module):
     @torch.no_grad()
     def encode_photo(self, photo: Image.Image, size: int) -> EncodedPhoto:
         scaled = np.asarray(photo.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3), np.float32)
-        states = self.vision_model(torch.from_numpy((scaled - self._mean) / self._std).permute(2, 0, 1).to(self.device))
+        pixels = torch.from_numpy((scaled - self._mean) / self._std).permute(2, 0, 1).to(self.device)
+        stages = self.vision_model(pixels, self._shortcuts)
+        last, dtype = stages[-1], stages[-1].states.dtype
         memory = [
             (keys.transpose(0, 1).contiguous()[None], values.transpose(0, 1).contiguous()[None])
-            for keys, values in self.text_encoder.memory(states[-1])
+            for keys, values in self.text_encoder.memory(last.states)
         ]
-        taps = [states[(len(states) * third - 1) // 3][1:].to(states[-1].dtype) for third in (1, 2, 3)]
-        return EncodedPhoto(memory, torch.stack(taps))
+        patches = torch.stack([stage.states.to(dtype)[stage.owners[1:]] for stage in stages])
+        return EncodedPhoto(memory, last.log_sizes(dtype), last.owners, patches)
 
     def encode_questions(
         self,
@@ -142,7 +151,9 @@ class BlipNetwork(nn.Module):
             if queries is not None:
                 queries.append(q)
             parts = zip(photos, q.split([count for _, count in photos]), strict=True)
-            seen = [attention(part.transpose(0, 1)[None], *photo.memory[layer]) for (photo, _), part in parts]
+            seen = [
+                attention(q.transpose(0, 1)[None], *photo.memory[layer], photo.log_sizes) for (photo, _), q in parts
+            ]
             return torch.cat([part[0].transpose(0, 1) for part in seen])
 
         return self.text_encoder(embedded, layout, look, adapters)[-1]

@@ -1,24 +1,24 @@
 """Teaching the answer head from answered English questions. BLIP runs once; the head then fits in seconds."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from polyglance.benchmarks.xgqa import calibration_error
 from polyglance.images import load_photo
-from polyglance.models.blip.answers import AnswerHead, position_inputs, takes_position, tempered
-from polyglance.models.blip.model import BlipModel, Draft
+from polyglance.models.blip.answers import CUES, AnswerHead, Draft, position_inputs
+from polyglance.models.blip.model import BlipModel
 from polyglance.models.blip.positions import KINDS
 from polyglance.teaching.gqa import Question
 from polyglance.teaching.loop import Lesson
 
-_BATCH = 256
+# Gaussian priors on the weights, against the summed loss. Chosen by cross-validation over the training photos.
+_RIDGES = {"doubt.weight": 300.0, "traits": 1.0, "cues": 5.0}
 
 
 @dataclass(frozen=True)
@@ -28,45 +28,56 @@ class Case:
     draft: Draft
     answer: str | None
 
-    @property
-    def target(self) -> float:
-        best = max(self.draft.answers, key=self.draft.answers.__getitem__)
-        return min(1.0, self.draft.answers[best]) if self.answer is None else float(best == self.answer)
+    def target(self, width: int) -> list[float]:
+        """A share for each of `width` candidates, and then for all the other answers."""
+        known = self.draft.answers if self.answer is None else {self.answer: 1.0}
+        shares = [known.get(answer, 0.0) for answer in self.draft.candidates]
+        return [*shares, *[0.0] * (width - len(shares)), max(0.0, 1 - sum(shares))]
 
 
 def draft_cases(
     model: BlipModel, photo: Path, answered: Sequence[Question], choices: tuple[str, ...], everyday: Sequence[str]
 ) -> list[Case]:
+    """Half of the everyday questions are left open."""
     encoded = model.encode_photo(load_photo(photo).pixels)
-    drafts = model.draft(encoded, [question.text for question in answered], choices)
-    cases = [Case(draft, question.answer) for draft, question in zip(drafts, answered, strict=True)]
-    return cases + [Case(draft, None) for draft in (model.draft(encoded, everyday, None) if everyday else ())]
+    drafts = model.draft(encoded, [*(question.text for question in answered), *everyday[::2]], choices)
+    drafts += model.draft(encoded, everyday[1::2], None) if everyday[1::2] else []
+    answers = [*(question.answer for question in answered), *[None] * len(everyday)]
+    return [Case(draft, answer) for draft, answer in zip(drafts, answers, strict=True)]
 
 
 class AnswerLesson(Lesson):
+    """Every step takes all the cases."""
+
     def __init__(self, cases: Sequence[Case], held_out: Sequence[Case]) -> None:
-        self._cases, self._held_out = [case for case in cases if not case.draft.position], held_out
-        self.device = cases[0].draft.states.device
-        self.model = self.head = AnswerHead(cases[0].draft.states.shape[1]).to(self.device)
-        self.optimizers = [torch.optim.AdamW(self.head.parameters(), 1e-3, weight_decay=5)]
+        self._held_out, self.device = held_out, cases[0].draft.states.device
+        self.model = self.head = head = AnswerHead(cases[0].draft.states.shape[1]).to(self.device)
+        counts = Counter(token for case in cases for token in set(case.draft.tokens))
+        common = [token for token, count in counts.most_common() if count < 0.9 * len(cases)][:CUES]
+        head.cue_tokens[: len(common)] = torch.tensor(common)
+        ranked = [case for case in cases if not case.draft.takes_position]
+        self._inputs = head.inputs([case.draft for case in ranked])
+        self._targets = torch.tensor([case.target(self._inputs[2].shape[1]) for case in ranked], device=self.device)
+        groups = [{"params": head.doubt.parameters(), "lr": 2e-3}, {"params": [head.traits, head.cues], "lr": 3e-2}]
+        self.optimizers = [torch.optim.Adam(groups)]
         self._fit_positions([*cases, *held_out])
 
     def losses(self, rng: random.Random, step: int, progress: float) -> dict[str, Tensor]:
-        cases = rng.choices(self._cases, k=_BATCH)
-        found = pad_sequence([torch.tensor(list(case.draft.answers.values())) for case in cases], batch_first=True)
-        temperatures = self.head.temperatures([case.draft.states for case in cases])
-        confidence = tempered(found.to(self.device), temperatures[:, None]).amax(1)
-        return {"calibration": F.mse_loss(confidence, confidence.new_tensor([case.target for case in cases]))}
+        with torch.autocast(self.device.type, enabled=False):
+            misfit = -(self._targets * self.head(*self._inputs)).sum()
+        prior = torch.stack([ridge * self.head.get_parameter(name).square().sum() for name, ridge in _RIDGES.items()])
+        return {"answers": (misfit + prior.sum()) / len(self._targets)}
 
     def score(self) -> dict[str, float]:
-        cases = [case for case in self._held_out if case.answer]
-        temperatures = self.head.temperatures([case.draft.states for case in cases]).tolist()
-        best = [
-            self.head.rank(c.draft.answers, t, c.draft.position, None)[0]
-            for c, t in zip(cases, temperatures, strict=True)
-        ]
-        right = [answer == case.answer for (answer, _), case in zip(best, cases, strict=True)]
-        return {"calibration error": calibration_error(right, [confidence for _, confidence in best])}
+        best = [answers[0] for answers in self.head.rank([case.draft for case in self._held_out])]
+        pairs = list(zip(self._held_out, best, strict=True))
+        right, confidence = zip(*((said == case.answer, p) for case, (said, p) in pairs if case.answer), strict=True)
+        kept = [said == next(iter(case.draft.answers)) for case, (said, _) in pairs if not case.answer]
+        return {
+            "accuracy": sum(right) / len(right),
+            "calibration error": calibration_error(right, confidence),
+            "everyday answers kept": sum(kept) / max(1, len(kept)),
+        }
 
     def _fit_positions(self, cases: Sequence[Case]) -> None:
         """Ridge logistic regression for each kind of position question, pulled towards trusting both sources."""
@@ -75,7 +86,7 @@ class AnswerLesson(Lesson):
                 (position_inputs(case.draft.answers, position), case.answer == position.answers[0])
                 for case in cases
                 if (position := case.draft.position) and position.kind == kind and case.answer in position.answers
-                if takes_position(case.draft.answers, position, None)
+                if case.draft.takes_position
             ]
             if rows:
                 inputs, wanted = (torch.tensor(column, dtype=torch.float32) for column in zip(*rows, strict=True))
