@@ -17,6 +17,7 @@ from polyglance.benchmarks.grounding import read_boxes
 from polyglance.images import load_photo
 from polyglance.language.words import folded_words
 from polyglance.models.blip.model import BlipModel
+from polyglance.models.blip.network import BlipNetwork
 from polyglance.tables import read_strict_table
 from polyglance.teaching.gqa import read_questions
 
@@ -65,13 +66,14 @@ def agreement(answerer: Answerer, data: Path, photos: list[str]) -> dict[str, fl
 
 
 def against_plain_blip(answerer: Answerer, data: Path, rows: list[dict]) -> dict[str, float]:
-    """Plain BLIP has no trained heads and sees the photo at its native size."""
+    """Plain BLIP has no trained heads, and takes no shortcuts."""
     ours = answerer.ask_many([Query(data / "coco/images" / row["image"], row["question"], "en") for row in rows])
-    network = answerer.model.network
+    network = BlipNetwork.load(answerer.model.name, answerer.device, pack=False)
     plain, theirs = BlipModel(network, None, "plain", network.native_size), []
     for name in dict.fromkeys(row["image"] for row in rows):
         photo = plain.encode_photo(load_photo(data / "coco/images" / name).pixels)
-        theirs += plain.answer(photo, [row["question"] for row in rows if row["image"] == name])
+        questions = [row["question"] for row in rows if row["image"] == name]
+        theirs += plain.answer([photo] * len(questions), questions)
     given = {"polyglance": [a.answer_english for a in ours], "plain BLIP": [reply.answers[0][0] for reply in theirs]}
     return {
         name: round(

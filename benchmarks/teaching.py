@@ -31,18 +31,18 @@ class Remembering:
             self.model.photo_size,
             self.model.check_question,
         )
-        self.photos: dict[int, tuple] = {}
+        self.photos, self.replies = {}, {}
 
     def encode_photo(self, photo):
         if (key := hash(photo.tobytes())) not in self.photos:
-            self.photos[key] = self.model.encode_photo(photo), {}
+            self.photos[key] = self.model.encode_photo(photo)
         return self.photos[key]
 
-    def answer(self, photo, questions, choices=None):
-        encoded, replies = photo
-        new = [question for question in questions if question not in replies]
-        replies.update(zip(new, self.model.answer(encoded, new, choices), strict=True))
-        return [replies[question] for question in questions]
+    def answer(self, photos, questions, choices=None):
+        asked = list(zip(photos, questions, strict=True))
+        if new := [pair for pair in asked if pair not in self.replies]:
+            self.replies.update(zip(new, self.model.answer(*zip(*new, strict=True), choices), strict=True))
+        return [self.replies[pair] for pair in asked]
 
 
 def experiments(data: Path, base: Path, minutes: float) -> dict[str, tuple[list[str], list]]:

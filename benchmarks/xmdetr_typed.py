@@ -24,7 +24,7 @@ if arguments.pack:
 items, answers, typed = sorted(read_xgqa(arguments.questions), key=lambda item: item.image), 0, 0
 for image, group in groupby(items, key=lambda item: item.image):
     asked, photo = list(group), model.encode_photo(load_photo(arguments.images / image).pixels)
-    for item, reply in zip(asked, model.answer(photo, [item.question for item in asked]), strict=True):
+    for item, reply in zip(asked, model.answer([photo] * len(asked), [item.question for item in asked]), strict=True):
         answers += reply.answers[0][0] == item.answer
         typed += reply.answers[0][0] == item.answer and reply.kind == item.kind
 print(f"answer {100 * answers / len(items):.2f}, type and answer {100 * typed / len(items):.2f}, of {len(items)}")

@@ -111,7 +111,7 @@ def save_grids(data: Path, out: Path) -> None:
 
     def run(paths: list[Path]) -> None:
         for path in track(paths, "Watching"):
-            model.answer(model.encode_photo(load_photo(path).pixels), rng.sample(questions, 12))
+            model.answer([model.encode_photo(load_photo(path).pixels)] * 12, rng.sample(questions, 12))
 
     layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)}
     grids = fit_grids(layers, lambda: run(photos[:48]), lambda: run(photos[48:64]))

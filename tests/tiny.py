@@ -79,7 +79,7 @@ class Scripted:
         self.encoded += 1
         return photo
 
-    def answer(self, photo, questions, choices=None):
+    def answer(self, photos, questions, choices=None):
         self.asked += questions
         best = choices[0] if choices else "red"
         spans = [(question.rfind(" ") + 1, len(question.rstrip("?"))) for question in questions]

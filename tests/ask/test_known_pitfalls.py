@@ -16,8 +16,8 @@ from polyglance.packs.format import open_pack
 
 
 class BoxesWhatIsLit(Scripted):
-    def answer(self, photo, questions, choices=None):
-        box = tuple(x / side for x, side in zip(photo.getbbox(), photo.size * 2, strict=True))
+    def answer(self, photos, questions, choices=None):
+        box = tuple(x / side for x, side in zip(photos[0].getbbox(), photos[0].size * 2, strict=True))
         return [Reply((("yes", 1.0),), (Region((0, 3), box, 1.0),)) for _ in questions]
 
 

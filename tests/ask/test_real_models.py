@@ -84,3 +84,13 @@ def test_a_copy_of_the_model_in_a_folder_answers_alike_offline(answerer):
     printed = subprocess.check_output(arguments, env=os.environ | {"HF_HUB_OFFLINE": "1"}, text=True)
     assert f"  {expected.answer}  " in printed
     assert "[1] Löffel" in printed
+
+
+def test_photos_that_share_a_pass_keep_their_own_answers_and_boxes(answerer):
+    photos, questions = sorted(COFFEE.parent.glob("*.jpg")), ["What is in the middle?", "Is there a cat or a cup?"]
+    queries = [Query(photo.read_bytes() + b" ", question, "en") for photo in photos for question in questions]
+    for query, together in zip(queries, answerer.ask_many(queries), strict=True):
+        alone = answerer.ask(query.image + b" ", query.question, "en")
+        assert (together.answer, len(together.evidence)) == (alone.answer, len(alone.evidence))
+        for one, other in zip(together.evidence, alone.evidence, strict=True):
+            assert one.box == pytest.approx(other.box, abs=8)

@@ -36,7 +36,9 @@ def probability_in_transformers(reference, network, question, answer):
 
 def test_a_padded_batch_gives_what_transformers_gives_each_question_alone(model, tiny_blip):
     choices = ("red", "big dog")
-    for question, reply in zip(QUESTIONS, model.answer(model.encode_photo(PHOTO), QUESTIONS, choices), strict=True):
+    for question, reply in zip(
+        QUESTIONS, model.answer([model.encode_photo(PHOTO)] * 3, QUESTIONS, choices), strict=True
+    ):
         expected = {c: probability_in_transformers(tiny_blip[1], model.network, question, c) for c in choices}
         assert dict(reply.answers) == pytest.approx(
             {c: p / sum(expected.values()) for c, p in expected.items()}, rel=2e-3
@@ -44,9 +46,9 @@ def test_a_padded_batch_gives_what_transformers_gives_each_question_alone(model,
 
 
 def test_open_answers_are_the_same_alone_and_in_a_batch(model):
-    photo = model.encode_photo(PHOTO)
-    for question, together in zip(QUESTIONS, model.answer(photo, QUESTIONS), strict=True):
-        (alone,) = model.answer(photo, [question])
+    photos = [model.encode_photo(PHOTO)] * 2 + [model.encode_photo(PHOTO.rotate(90))]
+    for photo, question, together in zip(photos, QUESTIONS, model.answer(photos, QUESTIONS), strict=True):
+        (alone,) = model.answer([photo], [question])
         assert len(alone.answers) >= 2
         assert dict(alone.answers) == pytest.approx(dict(together.answers), rel=1e-3)
 

@@ -31,7 +31,9 @@ def model(network, tmp_path):
 
 
 def ask(model, questions=QUESTIONS, choices=None):
-    return model.answer(model.encode_photo(shapes.draw_scene(random.Random(0)).photo), questions, choices)
+    return model.answer(
+        [model.encode_photo(shapes.draw_scene(random.Random(0)).photo)] * len(questions), questions, choices
+    )
 
 
 def test_the_running_average_is_preferred(network, tmp_path):

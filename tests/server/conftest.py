@@ -30,11 +30,11 @@ class Held(Scripted):
         self.go, self.started, self.batches = threading.Event(), threading.Event(), []
         self.go.set()
 
-    def answer(self, photo, questions, choices=None):
+    def answer(self, photos, questions, choices=None):
         self.started.set()
         assert self.go.wait(120)
         self.batches.append(len(questions))
-        return super().answer(photo, questions, choices)
+        return super().answer(photos, questions, choices)
 
 
 class Colours:

@@ -23,6 +23,8 @@ from polyglance.packs.languages import Languages
 from polyglance.results import Alternative, Answer, Evidence, Query
 from polyglance.text import check_text
 
+_PHOTOS_A_PASS, _QUESTIONS_A_PASS = 8, 64
+
 
 @dataclass
 class _Job:
@@ -91,8 +93,7 @@ class Answerer:
                 if job.result is None:
                     by_photo.setdefault(photo_key(job.query.image), []).append(job)
             if by_photo:
-                for key, seen in self._photos.encode([(key, group[0].query) for key, group in by_photo.items()]):
-                    self._answer(by_photo[key], seen)
+                self._answer_by_photo(by_photo)
         return [job.result for job in jobs if job.result is not None]
 
     def word(self, english: str, lang: str) -> str | None:
@@ -143,21 +144,33 @@ class Answerer:
         read = (lambda answer: reader.read([reader.tokenize(answer, lexicon)])[0].english) if reader else None
         return resolve_choices(answers, lexicon, read)
 
-    def _answer(self, jobs: list[_Job], seen: Seen | PolyglanceError) -> None:
-        by_choices: dict[tuple[AnswerModel, tuple[str, ...]], dict[str, list[_Job]]] = {}
-        for job in jobs:
+    def _answer_by_photo(self, by_photo: dict[Hashable, list[_Job]]) -> None:
+        """A pass through the model reads all its weights, so photos with few questions share one."""
+        waiting: dict[Seen, list[_Job]] = {}
+        for key, seen in self._photos.encode([(key, jobs[0].query) for key, jobs in by_photo.items()]):
+            if isinstance(seen, PolyglanceError):
+                for job in by_photo[key]:
+                    job.result = seen
+                continue
+            waiting[seen] = by_photo[key]
+            if len(waiting) >= _PHOTOS_A_PASS or sum(map(len, waiting.values())) >= _QUESTIONS_A_PASS:
+                self._answer(waiting)
+                waiting = {}
+        self._answer(waiting)
+
+    def _answer(self, by_photo: dict[Seen, list[_Job]]) -> None:
+        """A question that is repeated about one photo is put once."""
+        batches: dict[tuple[AnswerModel, tuple[str, ...]], dict[tuple[Seen, str], list[_Job]]] = {}
+        for seen, job in ((seen, job) for seen, jobs in by_photo.items() for job in jobs):
             try:
-                if isinstance(seen, PolyglanceError):
-                    raise seen
                 (model := self._model_for(job.language)).check_question(job.text)
-                by_choices.setdefault((model, tuple(job.choices)), {}).setdefault(job.text, []).append(job)
+                batches.setdefault((model, tuple(job.choices)), {}).setdefault((seen, job.text), []).append(job)
             except InputError as error:
                 job.result = error
-        for (model, choices), by_text in by_choices.items():
-            assert isinstance(seen, Seen)
-            replies = model.answer(seen.encoded, list(by_text), choices or None)
-            for reply, group in zip(replies, by_text.values(), strict=True):
-                for job in group:
+        for (model, choices), asked in batches.items():
+            replies = model.answer([seen.encoded for seen, _ in asked], [text for _, text in asked], choices or None)
+            for reply, ((seen, _), jobs) in zip(replies, asked.items(), strict=True):
+                for job in jobs:
                     job.result = self._result(job, reply, seen.size)
 
     def _result(self, job: _Job, reply: Reply, size: tuple[int, int]) -> Answer:

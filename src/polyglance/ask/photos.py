@@ -16,7 +16,7 @@ from polyglance.results import Query
 _AHEAD = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Seen:
     encoded: Any
     size: tuple[int, int]

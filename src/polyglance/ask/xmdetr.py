@@ -6,8 +6,9 @@ from dataclasses import replace
 import torch
 from PIL import Image
 
-from polyglance.errors import LimitError, ModelError, PackError
+from polyglance.errors import LimitError, PackError
 from polyglance.language.lexicon import Lexicon
+from polyglance.models.blip.answers import best_first
 from polyglance.models.blip.model import BlipModel, BlipPhoto
 from polyglance.models.blip.search import search
 from polyglance.models.mdetr.model import MdetrModel
@@ -48,26 +49,22 @@ class ReadingBlip:
         return self._base.encode_photo(photo)
 
     @torch.no_grad()
-    def answer(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
-        network, replies = self._base.network, []
-        closed = self._base.choices(choices) if choices else None
-        for batch in chunks(questions, _BATCH):
+    def answer(
+        self, photos: Sequence[BlipPhoto], questions: Sequence[str], choices: tuple[str, ...] | None = None
+    ) -> list[Reply]:
+        closed, replies = self._base.choices(choices) if choices else None, []
+        for seen, batch in zip(chunks(photos, _BATCH), chunks(questions, _BATCH), strict=True):
             text = self._vocabulary.embed(batch)
-            states = network.encode_questions(
-                text.tokens, text.layout, [(photo.encoded, len(text.tokens))], text.adapters
-            )
-            if not states.isfinite().all():
-                raise ModelError(f"{self.name} gave numbers that are not finite with this pack. Teach it again.")
-            answers = search(network, states, text.layout, len(batch), closed)[0]
-            for found, regions in zip(answers, self._evidence(photo, batch), strict=True):
-                replies.append(Reply(tuple(sorted(found.items(), key=lambda item: -item[1])), regions))
+            states = self._base.encode_text(seen, text.tokens, text.layout, text.adapters)
+            answers = search(self._base.network, states, text.layout, len(batch), closed)[0]
+            replies += [Reply(best_first(a), r) for a, r in zip(answers, self._evidence(seen, batch), strict=True)]
         return replies
 
-    def _evidence(self, photo: BlipPhoto, questions: Sequence[str]) -> list[tuple[Region, ...]]:
+    def _evidence(self, photos: Sequence[BlipPhoto], questions: Sequence[str]) -> list[tuple[Region, ...]]:
         matches = [self._lexicon.matches(question) for question in questions]
         glosses = [" ".join(match.english[0] for match in each) + "?" for each in matches]
         evidence = []
-        for own, regions in zip(matches, self._base.locate(photo, glosses), strict=True):
+        for own, regions in zip(matches, self._base.locate(photos, glosses), strict=True):
             sources = [match.span for match in own for _ in f"{match.english[0]} "]  # By character of the gloss.
             moved = ((sources[region.span[0]][0], sources[region.span[1] - 1][1]) for region in regions)
             evidence.append(

@@ -43,8 +43,13 @@ class AnswerModel(Protocol):
     def encode_photo(self, photo: Image.Image) -> Any:
         """Everything about an RGB photo that does not depend on the question."""
 
-    def answer(self, photo: Any, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
-        """Answer each question about an encoded photo, from the lower-case English `choices` if given."""
+    def answer(
+        self, photos: Sequence[Any], questions: Sequence[str], choices: tuple[str, ...] | None = None
+    ) -> list[Reply]:
+        """Answer each question about its own encoded photo, from the lower-case English `choices` if given.
+
+        It is quickest when the questions about one photo stand together.
+        """
 
 
 class MatchingModel(Protocol):

@@ -47,7 +47,8 @@ def _best_readings(
     tokens = [reader.tokenize(question.text, lexicon) for question in questions]
     rounds = [reader.read(tokens), *(reader.read(tokens, _TEMPERATURE) for _ in range(_SAMPLES))]
     texts = list(dict.fromkeys(reading.english for readings in rounds for reading in readings))
-    answers = {text: dict(reply.answers) for text, reply in zip(texts, model.answer(photo, texts), strict=True)}
+    replies = model.answer([photo] * len(texts), texts)
+    answers = {text: dict(reply.answers) for text, reply in zip(texts, replies, strict=True)}
 
     def merit(reading: Reading, answer: str) -> float:
         english = next(iter(lexicon.english(answer)), answer.lower())

@@ -101,7 +101,7 @@ class AnswerHead(nn.Module):
             answers = {answer: share for answer, share in pairs if answer in draft.answers or share > _WORTH_SHOWING}
             if draft.position and draft.takes_position:
                 answers = self._placed(draft.answers, draft.position)
-            ranked.append(tuple(sorted(answers.items(), key=lambda item: -item[1])))
+            ranked.append(best_first(answers))
         return ranked
 
     def _placed(self, answers: dict[str, float], position: Position) -> dict[str, float]:
@@ -110,6 +110,10 @@ class AnswerHead(nn.Module):
         first, second = position.answers
         mass = answers.get(first, 0) + answers.get(second, 0)
         return answers | {first: mass / (1 + math.exp(-odds)), second: mass / (1 + math.exp(odds))}
+
+
+def best_first(answers: dict[str, float]) -> tuple[tuple[str, float], ...]:
+    return tuple(sorted(answers.items(), key=lambda item: -item[1]))
 
 
 def position_inputs(answers: dict[str, float], position: Position) -> list[float]:

@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 import torch
 from PIL import Image
-from torch import Tensor
+from tokenizers import Encoding
+from torch import Tensor, nn
 
 from polyglance.errors import LimitError, ModelError
-from polyglance.models.blip.answers import Draft
+from polyglance.models.bert import Ragged
+from polyglance.models.blip.answers import Draft, best_first
 from polyglance.models.blip.boxes import Scene, attention_maps, instances
 from polyglance.models.blip.heads import Heads
 from polyglance.models.blip.network import BlipNetwork, EncodedPhoto
@@ -21,7 +25,7 @@ from polyglance.models.blip.search import Choices, search
 from polyglance.models.protocols import Region, Reply
 from polyglance.processes import chunks
 
-_BATCH = 64
+_BATCH = 128
 _MOST_PROBES_KEPT = 1000
 # Further instances of a thing are shown if they are nearly as good as its best.
 _RUNNER_UP_SHARE = 0.7
@@ -29,7 +33,7 @@ _RUNNER_UP_SHARE = 0.7
 _PRESENT, _PRESENT_DESPITE_NO = -0.5, 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class BlipPhoto:
     """An encoded photo, and the things already looked for in it."""
 
@@ -56,42 +60,64 @@ class BlipModel:
         return BlipPhoto(encoded, self.heads.boxes.scene(encoded.patches) if self.heads else None)
 
     @torch.no_grad()
-    def answer(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
+    def answer(
+        self, photos: Sequence[BlipPhoto], questions: Sequence[str], choices: tuple[str, ...] | None = None
+    ) -> list[Reply]:
         replies: list[Reply] = []
-        for batch in chunks(questions, _BATCH):
-            drafts = self.draft(photo, batch, choices)
+        for seen, batch in zip(chunks(photos, _BATCH), chunks(questions, _BATCH), strict=True):
+            drafts = self.draft(seen, batch, choices)
             if self.heads:
-                replies += self._finish(self.heads, photo, drafts)
+                replies += self._finish(self.heads, seen, drafts)
             else:
-                replies += [Reply(tuple(sorted(d.answers.items(), key=lambda item: -item[1])), ()) for d in drafts]
+                replies += [Reply(best_first(draft.answers), ()) for draft in drafts]
         return replies
 
     @torch.no_grad()
-    def draft(self, photo: BlipPhoto, questions: Sequence[str], choices: tuple[str, ...] | None) -> list[Draft]:
-        things = self._things(photo, questions)
-        answers, states = self._run(photo, questions, [thing for each in things for thing in each], choices)
+    def draft(
+        self, photos: Sequence[BlipPhoto], questions: Sequence[str], choices: tuple[str, ...] | None
+    ) -> list[Draft]:
+        things, tokens = self._things(photos, questions), self.network.tokenize(questions)
+        answers, states = self._run(photos, tokens, things, choices)
         allowed, drafts = self.choices(choices).listed if choices else None, []
-        rows = zip(questions, self.network.tokenize(questions), states, answers, things, strict=False)
-        for question, tokens, state, reached, named in rows:
+        for row, (photo, named) in enumerate(zip(photos, things, strict=True)):
             placed = _placed(photo, named)
             presence, position = [found.presence for found in placed if found], asked_position(named, placed)
-            drafts.append(Draft(question, tokens.ids, state, reached, allowed, named, presence, position))
+            drafts.append(
+                Draft(questions[row], tokens[row].ids, states[row], answers[row], allowed, named, presence, position)
+            )
         return drafts
 
     @torch.no_grad()
-    def locate(self, photo: BlipPhoto, texts: Sequence[str]) -> list[tuple[Region, ...]]:
+    def locate(self, photos: Sequence[BlipPhoto], texts: Sequence[str]) -> list[tuple[Region, ...]]:
         """The evidence for the things that English texts name, without answering them."""
-        things = self._things(photo, texts)
-        self._run(photo, [], [thing for each in things for thing in each], None)
-        return [_regions(photo, each, _PRESENT) for each in things]
+        self._run(photos, [], things := self._things(photos, texts), None)
+        return [_regions(photo, each, _PRESENT) for photo, each in zip(photos, things, strict=True)]
 
-    def _things(self, photo: BlipPhoto, texts: Sequence[str]) -> list[list[Thing]]:
+    def encode_text(
+        self,
+        photos: Sequence[BlipPhoto],
+        embedded: Tensor,
+        layout: Ragged,
+        adapters: nn.ModuleDict | None = None,
+        queries: list[Tensor] | None = None,
+    ) -> Tensor:
+        """The states [tokens, width] of embedded texts, each about its photo."""
+        runs = groupby(zip(photos, layout.lengths, strict=True), key=itemgetter(0))
+        counts = [(photo.encoded, sum(length for _, length in run)) for photo, run in runs]
+        states = self.network.encode_questions(embedded, layout, counts, adapters, queries)
+        if not states.isfinite().all():
+            cure = "Teach the pack again." if adapters is not None else "Download it again, or use --device cpu."
+            raise ModelError(f"{self.name} gave numbers that are not finite. {cure}")
+        return states
+
+    def _things(self, photos: Sequence[BlipPhoto], texts: Sequence[str]) -> list[list[Thing]]:
         """What each text names. This starts a batch, so it is also the safe moment to forget old probes."""
-        if len(photo.found) > _MOST_PROBES_KEPT:
-            photo.found.clear()
+        for photo in photos:
+            if len(photo.found) > _MOST_PROBES_KEPT:
+                photo.found.clear()
         return self.heads.parser.things(self.network, texts) if self.heads else [[] for _ in texts]
 
-    def _finish(self, heads: Heads, photo: BlipPhoto, drafts: list[Draft]) -> list[Reply]:
+    def _finish(self, heads: Heads, photos: Sequence[BlipPhoto], drafts: list[Draft]) -> list[Reply]:
         """Rank the answers, then look for the things that answer."""
         ranked = heads.answers.rank(drafts)
         things = [list(draft.things) for draft in drafts]
@@ -101,38 +127,58 @@ class BlipModel:
             for (row, index), named in zip(asking, parsed, strict=True):
                 if named and named[0].noun:
                     things[row][index] = replace(things[row][index], modifiers=named[0].modifiers, noun=named[0].noun)
-            self._run(photo, [], [things[row][index] for row, index in asking], None)
+            self._run(photos, [], things, None)
         return [
             Reply(answers, _regions(photo, each, _PRESENT_DESPITE_NO if answers[0][0] in ("no", "0") else _PRESENT))
-            for answers, each in zip(ranked, things, strict=True)
+            for photo, answers, each in zip(photos, ranked, things, strict=True)
         ]
 
     def _run(
-        self, photo: BlipPhoto, questions: Sequence[str], things: list[Thing], choices: tuple[str, ...] | None
+        self,
+        photos: Sequence[BlipPhoto],
+        questions: list[Encoding],
+        things: list[list[Thing]],
+        choices: tuple[str, ...] | None,
     ) -> tuple[list[dict[str, float]], Sequence[Tensor]]:
-        """One pass through BLIP: answers the questions, and adds the things to `photo.found`."""
-        network = self.network
-        probes = [p for p in dict.fromkeys((t.modifiers, t.noun) for t in things if t.noun) if p not in photo.found]
-        if not questions and not probes:
+        """One pass through BLIP: answers the questions, if any, and adds each row's things to its photo's `found`."""
+        network, wanted = self.network, _new_probes(photos, things)
+        if not questions and not wanted:
             return [], []
-        probe_tokens, weights = tokenize_probes(network, probes)
-        embedded, layout = network.embed([*network.tokenize(questions), *probe_tokens])
+        tokenized = [tokenize_probes(network, probes) for probes in wanted.values()]
+        embedded, layout = network.embed([*questions, *(each for tokens, _ in tokenized for each in tokens)])
+        about = [*photos[: len(questions)], *(photo for photo, probes in wanted.items() for _ in probes)]
         queries: list[Tensor] = []
-        states = network.encode_questions(embedded, layout, [(photo.encoded, len(embedded))], queries=queries)
-        if not states.isfinite().all():
-            raise ModelError(f"{self.name} gave numbers that are not finite. Download it again, or use --device cpu.")
-        closed = self.choices(choices) if choices else None
-        answers, yes_logits = search(network, states, layout, len(questions), closed)
-        if probes and self.heads and photo.scene:
-            maps = attention_maps(photo.encoded, [q[-weights.shape[1] :] for q in queries], weights)
-            quality, boxes = self.heads.boxes(maps, [(photo.scene, len(probes))])
+        states = self.encode_text(about, embedded, layout, queries=queries)
+        answers, yes_logits = search(
+            network, states, layout, len(questions), self.choices(choices) if choices else None
+        )
+        if wanted and self.heads:
+            first, maps = sum(map(len, questions)), []
+            for photo, (_, weights) in zip(wanted, tokenized, strict=True):
+                maps.append(
+                    attention_maps(photo.encoded, [q[first : first + weights.shape[1]] for q in queries], weights)
+                )
+                first += weights.shape[1]
+            scenes = [(photo.scene, len(probes)) for photo, probes in wanted.items() if photo.scene]
+            quality, boxes = self.heads.boxes(torch.cat(maps), scenes)
             presence = self.heads.boxes.present(yes_logits[len(questions) :], quality).tolist()
-            photo.found |= zip(probes, map(Found, presence, instances(quality, boxes)), strict=True)
+            found = map(Found, presence, instances(quality, boxes))
+            for photo, probes in wanted.items():
+                photo.found |= {probe: next(found) for probe in probes}
         return answers, states.split(layout.lengths)
 
     def _make_choices(self, choices: tuple[str, ...]) -> Choices:
         tokens = {self.network.answer_ids(choice): choice for choice in reversed(choices)}
         return Choices(tokens, self.network.device)
+
+
+def _new_probes(photos: Sequence[BlipPhoto], things: list[list[Thing]]) -> dict[BlipPhoto, list[Probe]]:
+    wanted: dict[BlipPhoto, list[Probe]] = {}
+    for photo, named in zip(photos, things, strict=True):
+        for probe in ((thing.modifiers, thing.noun) for thing in named if thing.noun):
+            if probe not in photo.found and probe not in wanted.setdefault(photo, []):
+                wanted[photo].append(probe)
+    return wanted
 
 
 def _placed(photo: BlipPhoto, things: list[Thing]) -> list[Found | None]:

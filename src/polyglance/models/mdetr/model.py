@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -80,9 +81,13 @@ class MdetrModel:
         return self.network.look(*batch_photos([scaled], self.device))
 
     @torch.no_grad()
-    def answer(self, photo: Sight, questions: Sequence[str], choices: tuple[str, ...] | None = None) -> list[Reply]:
+    def answer(
+        self, photos: Sequence[Sight], questions: Sequence[str], choices: tuple[str, ...] | None = None
+    ) -> list[Reply]:
         allowed, replies = self._allowed(choices), []
-        for batch in chunks(questions, _BATCH):
+        runs = groupby(zip(photos, questions, strict=True), key=lambda pair: id(pair[0]))
+        for pairs in (pairs for _, run in runs for pairs in chunks(run, _BATCH)):
+            photo, batch = pairs[0][0], [question for _, question in pairs]
             text = self.embed(batch)
             found = self.network(photo, text.tokens, text.layout, text.adapters)
             if not all(each.isfinite().all() for each in (found.slots, found.boxes, *found.answers.values())):

@@ -40,8 +40,9 @@ def draft_cases(
 ) -> list[Case]:
     """Half of the everyday questions are left open."""
     encoded = model.encode_photo(load_photo(photo).pixels)
-    drafts = model.draft(encoded, [*(question.text for question in answered), *everyday[::2]], choices)
-    drafts += model.draft(encoded, everyday[1::2], None) if everyday[1::2] else []
+    closed, free = [*(question.text for question in answered), *everyday[::2]], everyday[1::2]
+    drafts = model.draft([encoded] * len(closed), closed, choices)
+    drafts += model.draft([encoded] * len(free), free, None) if free else []
     answers = [*(question.answer for question in answered), *[None] * len(everyday)]
     return [Case(draft, answer) for draft, answer in zip(drafts, answers, strict=True)]
 
