@@ -107,9 +107,11 @@ def _run(sender, environment, fault, work, arguments):
 
 def _command(*arguments):
     from polyglance.cli.app import main
+    from polyglance.pick import cache
     from polyglance.teaching import loop
 
-    loop.CHECKPOINT_SECONDS, sys.argv = -1, ["polyglance", *arguments]
+    loop.CHECKPOINT_SECONDS, cache.SETTLED_NS = -1, 0  # So that no clock decides what is written.
+    sys.argv = ["polyglance", *arguments]
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
         try:
             main()

@@ -48,3 +48,11 @@ def test_a_full_disk_is_one_line_that_names_the_output_and_the_cure(job, tmp_pat
         rf".* without evidence.\nError: .*{name} cannot be written: .* Free some disk space.*\n", errors
     )
     assert rerun(job, tmp_path) == 64
+
+
+def test_an_output_that_was_edited_after_a_kill_is_left_alone(job, tmp_path):
+    arguments, name, clean = job
+    assert run_command(*arguments, tmp_path / name, fault=partial(kill_at_byte, len(clean) - 9)) == KILLED
+    (tmp_path / name).write_bytes(edited := b"My own line\n" + clean)
+    assert "already holds something else" in run_command(*arguments, tmp_path / name)[2]
+    assert (tmp_path / name).read_bytes() == edited

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -51,12 +52,13 @@ def run_identity(*inputs: object) -> str:
 
 @dataclass
 class _Bookmark:
-    """How much of an output file is whole, and whose it is. It lives beside the file."""
+    """How much of an output file is whole, and whose it is. It lives beside the file. `crc` is of the whole part."""
 
     identity: str
     rows: int = 0
     size: int = 0
     failed: int = 0
+    crc: int = 0
 
 
 class Output:
@@ -67,7 +69,7 @@ class Output:
         self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
         self._bookmark_path = path.with_name(f".{path.name}.progress")
         # Only the main process writes, so its view of the file counts.
-        bookmark = gather(self._resume(identity) if is_main_process() else None)[0]
+        bookmark = gather(self._verified(self._resume(identity)) if is_main_process() else None)[0]
         if bookmark is None:
             raise InputError(f"{path} already holds something else. Choose another --out, or delete it.")
         self.done = bookmark
@@ -87,6 +89,7 @@ class Output:
             os.fsync(file.fileno())
         self.done.rows += len(records)
         self.done.size += len(content)
+        self.done.crc = zlib.crc32(content, self.done.crc)
         self.done.failed += sum("error" in record for record in records)
         self._mark()
 
@@ -96,6 +99,16 @@ class Output:
             return _Bookmark(identity)
         bookmark = _Bookmark(**read_json(self._bookmark_path)) if self._bookmark_path.exists() else None
         return bookmark if bookmark and bookmark.identity == identity and bookmark.size <= size else None
+
+    def _verified(self, bookmark: _Bookmark | None) -> _Bookmark | None:
+        """A bookmark outlives its file, which may since have been edited or replaced."""
+        if not bookmark or not bookmark.size:
+            return bookmark
+        crc = 0
+        with self.path.open("rb") as file:
+            while block := file.read(min(2**20, bookmark.size - file.tell())):
+                crc = zlib.crc32(block, crc)
+        return bookmark if crc == bookmark.crc else None
 
     def _mark(self) -> None:
         with replacing(self._bookmark_path) as scratch:
