@@ -5,7 +5,7 @@ import pytest
 from interrupting import KILLED, fill_at_byte, kill_at_byte, kill_before_change, run_command
 from tiny import write_dictionary
 
-from polyglance.packs.format import WEIGHTS, open_pack
+from polyglance.packs.format import open_pack
 
 
 @pytest.fixture
@@ -33,5 +33,6 @@ def test_kills_and_a_full_disk_cost_no_checkpointed_step_and_leave_no_litter(tea
     assert out.exists()
     status, _, errors = run_command(*teach, out)
     assert (status, "Resuming from step 3" in errors) == (0, True)
-    assert open_pack(out).checksums[WEIGHTS] == open_pack(tmp_path / "whole").checksums[WEIGHTS]
+    timed = {"README.md": None}  # The card gives the minutes.
+    assert open_pack(out).checksums | timed == open_pack(tmp_path / "whole").checksums | timed
     assert list(out.parent.iterdir()) == [out]

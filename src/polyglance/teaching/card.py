@@ -35,6 +35,6 @@ def _loss_plot(report: Report) -> str:
     axes.set(xlabel="step", ylabel="loss")
     axes.legend(frameon=False)
     svg = io.StringIO()
-    with rc_context({"svg.fonttype": "none"}):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "loss"}):  # Without a salt, its ids are random.
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
