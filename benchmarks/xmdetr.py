@@ -77,11 +77,12 @@ def runs(data: Path, out: Path) -> Iterator[tuple[str, Request]]:
         return Request((language,), inputs, method="xmdetr", images=data / "genome/images")
 
     def paper(language: str, preset: str) -> Request:
-        return replace(base(language), steps=300 if preset in "ab" else 600, settings=SHORT | {"preset": preset})
+        return replace(base(language), steps=200 if preset in "ab" else 400, settings=SHORT | {"preset": preset})
 
     for language in LANGUAGES:
         quick = base(language, data / f"languages/{language}/dictionary.tsv.gz")
         yield f"{language}-quick", replace(quick, steps=200, settings=SMALL)
+        yield f"{language}-quick-bare", replace(quick, steps=200, settings=SMALL | {"adapters": False})
         for shots in SHOTS:
             path = data / f"xgqa/{language}/train_{shots}.json"
             yield (

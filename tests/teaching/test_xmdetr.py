@@ -9,6 +9,7 @@ import shapes
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models
 
 from polyglance.ask.answerer import Answerer
 from polyglance.errors import InputError, PackError
@@ -101,6 +102,15 @@ def test_only_decoded_overlap_matches_whole_words(folder):
     old, new = shapes.english_tokenizer(), load_tokenizer(str(folder / "tokenizer"))
     assert starts.overlap(old, new, (0, 2))[new.token_to_id("▁ring")] == {old.token_to_id("Ġring"): 1}
     assert new.token_to_id("▁ring") not in starts.raw_overlap(old, new)
+
+
+def test_a_mark_starts_at_its_own_row_and_not_at_its_unused_twin(folder):
+    marks, new = "?.,!", load_tokenizer(str(folder / "tokenizer"), list("?.,!"))
+    pieces = ["[UNK]", *marks, *(f"##{mark}" for mark in marks)]
+    old = Tokenizer(models.WordPiece({piece: index for index, piece in enumerate(pieces)}))
+    old.decoder = decoders.WordPiece()
+    rows = starts.overlap(old, new, (0, 0))
+    assert [rows[new.token_to_id(mark)] for mark in marks] == [{index: 1} for index in (1, 2, 3, 4)]
 
 
 def test_a_pack_holds_only_touched_rows_and_reloads_the_same(folder, tmp_path, monkeypatch):

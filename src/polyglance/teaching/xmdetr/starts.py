@@ -24,7 +24,8 @@ def overlap(old: Tokenizer, new: Tokenizer, ends: tuple[int, int]) -> Starts:
     `ends` are the tokens that open and close a question in the frozen model.
     """
     pieces = {}
-    for piece, token in old.get_vocab().items():
+    # "?" and the never-used "##?" decode alike. The lower id wins, not the vocabulary's order, which differs each run.
+    for piece, token in sorted(old.get_vocab().items(), key=lambda item: -item[1]):
         # Tokenizers mark word starts in three ways, and each one's decoder turns its mark into a space.
         pieces[old.decoder.decode(["a", piece]).removeprefix("a")] = token
     starts = {}
