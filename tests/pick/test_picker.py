@@ -45,6 +45,17 @@ def test_no_sense_is_forced_on_an_everyday_phrase(picker, phrase):
     assert torch.equal(reading.vectors, picker.model.encode_texts([phrase]))
 
 
+def test_another_languages_article_points_to_no_sense(picker, ids):
+    result = picker.read(PickQuery("ein Pferd", lang="de")).pick
+    assert (result.word, result.gloss, result.senses[0].id) == ("Pferd", None, ids["horse"])
+
+
+def test_one_pack_in_place_of_a_list_is_refused_plainly(tiny, tmp_path):
+    for pack in ("my-pack", tmp_path):
+        with pytest.raises(InputError, match="list of folders"):
+            Picker(tiny, packs=pack)
+
+
 def test_another_listed_sense_can_be_chosen(picker, ids):
     first = picker.read(PickQuery("crane bird"))
     second = picker.read(PickQuery("crane bird", sense=first.pick.senses[1].id))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from polyglance.errors import PackError
+from polyglance.errors import InputError, PackError
 from polyglance.files import data_folder
 from polyglance.language.pairs import Pair, read_word_list
 from polyglance.packs.format import MANIFEST, Pack, open_pack, pack_folders
@@ -22,6 +22,8 @@ def find_packs(task: str, named: Sequence[str | os.PathLike[str]] = ()) -> list[
 
     A named pack must open. A taught one that does not is reported and passed over, so it cannot stop other languages.
     """
+    if isinstance(named, str | os.PathLike):
+        raise InputError(f"packs takes a list of folders. Write packs=[{os.fspath(named)!r}].")
     packs = [open_pack(Path(folder)) for folder in named]
     for pack in packs:
         if pack.manifest.task != task:

@@ -5,7 +5,7 @@ The weights were fitted on ImageNet classes with ambiguous names and on SemEval'
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -76,6 +76,9 @@ class SenseChooser:
             return Choice()
         if (len(phrase.split()) == 1 and not lexicons) or self._compounds(phrase, lexicons):
             return self._weigh(phrase, phrase.strip(), lexicons, named=False)
+        nouns = [each for each in words if FUNCTION_WORDS.isdisjoint(_entries(each, lexicons or (), exact=True))]
+        if len(nouns) == 1 < len(words):  # The article of "eine Katze" tells no sense from another.
+            return replace(self._weigh(nouns[0], nouns[0], lexicons, named=False), coverage=0.0)
         entries = [phrase[slice(*match.span)] for lexicon in lexicons or () for match in lexicon.matches(phrase)]
         if lexicons is None:
             pairs = [pair for pair in map(" ".join, pairwise(words)) if self._compounds(pair, None)]
