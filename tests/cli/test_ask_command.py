@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from PIL import Image
 from tiny import Scripted
 
 from polyglance.cli import batch
+from polyglance.packs.finding import taught_folder
 
 
 @pytest.fixture
@@ -32,6 +34,7 @@ def table(tmp_path):
     ("arguments", "status"),
     [
         ("--help", 0),
+        ("--version", 0),
         ("ask --help", 0),
         ("ask", 2),
         ("ask a.jpg Who? --draw a.gif", 2),
@@ -98,6 +101,31 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_clean_result(
     assert command("ask", "--batch", table, "--out", out)[0] == 1
     assert out.read_bytes() == clean.read_bytes()
     assert model.encoded == (149 if failing_sync < 4 else 85)
+
+
+def test_ctrl_c_says_what_was_kept_and_a_finished_run_says_so(command, model, table, monkeypatch):
+    arguments, encode = ("ask", "--batch", table, "--out", table.with_name("out.csv")), model.encode_photo
+
+    def interrupted(pixels):
+        if model.encoded == 100:
+            raise KeyboardInterrupt
+        return encode(pixels)
+
+    monkeypatch.setattr(model, "encode_photo", interrupted)
+    status, _, errors = command(*arguments)
+    assert (status, "Stopped with 65 rows" in errors, "same command to resume" in errors) == (130, True, True)
+    monkeypatch.setattr(model, "encode_photo", encode)
+    assert "65 rows of this input; going on" in command(*arguments)[2]
+    assert "150 rows of this input; nothing is left" in command(*arguments)[2]
+
+
+def test_a_pack_is_installed_by_copying_and_removed_by_deleting(command, stored_pack, user_folders, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    assert str(taught_folder()) in command("languages")[2]
+    folder = shutil.copytree(stored_pack, taught_folder() / "from-a-friend")
+    assert str(folder) in command("languages")[1]
+    shutil.rmtree(folder)
+    assert "zz" not in command("languages")[1]
 
 
 def test_another_inputs_output_is_never_touched(command, model, table):

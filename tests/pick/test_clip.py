@@ -1,14 +1,18 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
+from tiny import SAMPLES
 from torch.nn import functional as F
 
 from polyglance import Picker
 from polyglance.errors import ModelError
-from polyglance.models.catalog import MATCHING, model_folder
+from polyglance.models.catalog import MATCHING, MULTILINGUAL, model_folder
 from polyglance.models.clip import ClipModel
 from polyglance.pick.wordnet import find_wordnet
 
@@ -47,6 +51,15 @@ def test_damaged_weights_and_other_kinds_of_model_are_refused(tiny, tmp_path):
     (folder / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(ModelError, match="not a CLIP or SigLIP"):
         ClipModel(str(folder))
+
+
+@pytest.mark.real
+def test_the_real_models_pick_offline():
+    for model in (MATCHING, MULTILINGUAL):
+        model_folder(model.name, model.files)
+    arguments = [sys.executable, "-m", "polyglance", "pick", "eine Katze mit Augen", SAMPLES, "--word", "Katze"]
+    printed = subprocess.check_output(arguments, env=os.environ | {"HF_HUB_OFFLINE": "1"}, text=True)
+    assert printed.splitlines()[0] == str(SAMPLES / "cat.jpg")
 
 
 @pytest.mark.real

@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -33,6 +34,15 @@ def test_a_batch_keeps_its_order_and_goes_past_bad_rows(command, tiny, photos, t
     assert (b["id"], c["id"], len(c["ranking"])) == ("b", "c", 10)
     assert "line 3" in b["error"]
     assert "gone.bmp" in d["error"]
+
+
+def test_a_csv_numbers_its_rows_and_has_the_best_photo_in_a_column(command, tiny, photos, tmp_path):
+    (batch := tmp_path / "batch.csv").write_text("phrase,lang\ngoose,en\n,en\n")
+    command("pick", "--batch", batch, "--images", photos, "--model", tiny, "--out", tmp_path / "out.csv")
+    good, bad = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    best = json.loads(good["ranking"])[0]
+    assert (good["id"], good["image"], float(good["probability"])) == ("1", best["image"], best["probability"])
+    assert (bad["id"], bad["image"], "no phrase" in bad["error"]) == ("2", "", True)
 
 
 def test_a_batch_without_rows_is_refused(command, tiny, photos, tmp_path):

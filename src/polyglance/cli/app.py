@@ -3,6 +3,7 @@
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -38,6 +39,21 @@ evaluate.command()(grounding)
 evaluate.command()(semeval)
 evaluate.command()(retrieval)
 app.add_typer(evaluate, name="eval")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("polyglance", version("polyglance"))
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

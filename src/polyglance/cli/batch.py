@@ -7,7 +7,8 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -62,10 +63,12 @@ class _Bookmark:
 
 
 class Output:
-    """A JSON Lines or CSV file that belongs to one input. `columns` are the CSV's."""
+    """A JSON Lines or CSV file that belongs to one input. `columns` are the CSV's, read from `flat(record)`."""
 
-    def __init__(self, path: Path, identity: str, columns: Sequence[str]) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, identity: str, columns: Sequence[str], flat: Callable[[Record], Record] = dict
+    ) -> None:
+        self.path, self._flat = path, flat
         self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
         self._bookmark_path = path.with_name(f".{path.name}.progress")
         # Only the main process writes, so its view of the file counts.
@@ -122,7 +125,7 @@ class Output:
         if not self.done.size:
             text.write("\ufeff")  # Without this mark, Excel does not read the file as UTF-8.
             writer.writerow(self._columns)
-        writer.writerows([_cell(record.get(column)) for column in self._columns] for record in records)
+        writer.writerows([_cell(row.get(column)) for column in self._columns] for row in map(self._flat, records))
         return text.getvalue()
 
 
@@ -130,6 +133,17 @@ def _cell(value: object) -> object:
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False)
     return spreadsheet_safe(value) if isinstance(value, str) else value
+
+
+@contextmanager
+def _resumable(output: Output | None) -> Iterator[None]:
+    """Tell someone who presses Ctrl-C what was kept."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if output:
+            say(f"Stopped with {output.done.rows:,} rows in {output.path}. Run the same command to resume.", "yellow")
+        raise
 
 
 def run_rows(
@@ -148,8 +162,9 @@ def run_rows(
     """
     done, failed = (output.done.rows, output.done.failed) if output else (0, 0)
     if output and done:
-        say(f"{output.path} already has {done:,} rows of this input; going on from there.")
-    with progress_bar(show=output is not None or not sys.stdout.isatty()) as bar:
+        left = "nothing is left to do" if done == total else "going on from there"
+        say(f"{output.path} already has {done:,} rows of this input; {left}.")
+    with _resumable(output), progress_bar(show=output is not None or not sys.stdout.isatty()) as bar:
         task = bar.add_task("Working", total=total, completed=done)
         rest = islice(rows, done, None)
         for records in shared_map(work, chunks(rest, chunk) if isinstance(chunk, int) else chunk(rest)):
@@ -164,5 +179,5 @@ def run_rows(
                     show(record)
                 sys.stdout.flush()
     if failed and output:
-        say(f"{failed:,} rows failed; each has an `error` in {output.path}.", "yellow")
+        say(f"{failed:,} row{'s' * (failed > 1)} failed; see `error` in {output.path}.", "yellow")
     return failed

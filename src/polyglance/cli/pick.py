@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +20,7 @@ from polyglance.errors import InputError, PolyglanceError, StorageError
 from polyglance.language.words import language_code
 from polyglance.pick.prompts import Glosses, Prompt
 from polyglance.processes import is_main_process, process_count
-from polyglance.results import Pick
+from polyglance.results import Match, Pick
 from polyglance.tables import Row, read_table
 from polyglance.terminal import say
 from polyglance.text import check_text, printable
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _OPTIONAL = ("word", "gloss", "lang", "sense", "id", "images")
 _COLUMNS = [field.name for field in fields(Pick)]
+_BEST_COLUMNS = [field.name for field in fields(Match)]
 _OTHER_SENSES = 3
 
 
@@ -72,7 +73,7 @@ def pick(
         total = count_rows(batch, _rows)
         if out:
             identity = run_identity("pick", batch, images, lang, top, model, packs, asdict(glossing))
-            output = Output(out, identity, _COLUMNS)
+            output = Output(out, identity, [*_COLUMNS[:2], *_BEST_COLUMNS, *_COLUMNS[2:]], _with_best)
     else:
         check_text(phrase or "", "phrase")
     if draw:
@@ -127,8 +128,15 @@ def _explain(result: Pick) -> None:
             say(f"  or --sense {sense.id}: {sense.gloss}")
 
 
+def _with_best(record: Record) -> Record:
+    """A spreadsheet cannot look inside the ranking, so the best photo gets columns of its own."""
+    return record | next(iter(record.get("ranking", ())), {})
+
+
 def _rows(batch: Path) -> Iterator[Row]:
-    return read_table(batch, ["phrase"], _OPTIONAL)
+    """A row without an id gets its number, as in `ask`."""
+    for number, row in enumerate(read_table(batch, ["phrase"], _OPTIONAL), 1):
+        yield replace(row, cells={"id": str(number)} | row.cells)
 
 
 def _listed(row: Row, folder: Path) -> dict[str, str]:
@@ -181,7 +189,7 @@ def _run_batch(
         except StorageError:
             raise  # It is not this row's fault, and a rerun would keep the row as failed.
         except PolyglanceError as error:
-            return {"id": row.cells.get("id"), "error": str(error)}
+            return {"id": row.cells["id"], "error": str(error)}
 
     def work(rows: list[Row]) -> list[Record]:
         started = [start(row) for row in rows]

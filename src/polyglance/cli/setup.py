@@ -11,10 +11,12 @@ from polyglance.errors import PolyglanceError
 from polyglance.terminal import say
 from polyglance.text import printable
 
+_UNCUT = 10_000  # At the terminal's own width, a pack's path would be cut short.
+
 
 def languages(as_json: options.Json = False, packs: options.Packs = None) -> None:
     """List the installed languages and the packs that serve them."""
-    from polyglance.packs.finding import find_packs, for_task
+    from polyglance.packs.finding import find_packs, for_task, taught_folder
     from polyglance.packs.languages import describe
 
     rows = [info for task in ("ask", "pick") for info in describe(find_packs(task, for_task(task, packs or ())), task)]
@@ -25,8 +27,9 @@ def languages(as_json: options.Json = False, packs: options.Packs = None) -> Non
     table = Table("Task", "Code", "Name", "Method", "Pack", box=None)
     for info in rows:
         table.add_row(*(printable(cell or "") for cell in (info.task, info.code, info.name, info.method, info.pack)))
-    Console(markup=False, emoji=False).print(table)
-    say("`pick` also tries any language that its model reads. Add a language with `polyglance teach`.")
+    Console(markup=False, emoji=False, width=_UNCUT).print(table)
+    say("`pick` also uses the words of the `ask` packs, and tries any language. Add one with `polyglance teach`.")
+    say(f"Taught packs are folders in {taught_folder()}. Copy one there to install it; delete it to remove it.")
 
 
 def download() -> None:
