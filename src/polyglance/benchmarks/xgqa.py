@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polyglance.errors import InputError, PolyglanceError
+from polyglance.images import load_photo
 from polyglance.processes import shared_map
 from polyglance.results import Answer, Query
 from polyglance.tables import read_json
@@ -64,13 +65,15 @@ def evaluate_xgqa(
     answers: Sequence[str] | None,
     keep: Callable[[Answer], None] | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Each language's scores, in percent. A question that is refused counts as wrong; a missing photo is an error."""
+    """Each language's scores, in percent. A refused question counts as wrong; an unusable photo is an error."""
     by_photo: dict[str, list[tuple[str, Item]]] = {}
     for language, items in sets.items():
         for item in items:
             by_photo.setdefault(item.image, []).append((language, item))
     if missing := [name for name in by_photo if not (images / name).is_file()]:
         raise InputError(f"{len(missing)} photos are not in {images}, such as {missing[0]}. Check --images.")
+    for name in track(by_photo, "Checking photos"):
+        load_photo(images / name, at_least=8)  # Later, its error could not be told from a refused question's.
 
     def run(name: str) -> list[Answer | PolyglanceError]:
         queries = [Query(images / name, item.question, language, item.id) for language, item in by_photo[name]]
@@ -107,11 +110,12 @@ def _scores(rows: list[tuple[Item, Answer | None]], english: dict[str, str]) -> 
         for group in filter(None, (item.kind, "position" if item.answer in _POSITIONS else "")):
             groups.setdefault(group, []).append(correct)
     same = [answer == english[item.id] for answer, (item, _) in zip(given, rows, strict=True) if item.id in english]
+    photos = [item.image for item, _ in rows]
     return {
         "questions": len(rows),
         "refused": given.count(None),
         "accuracy": _percent(right),
-        "interval": round(100 * clustered_interval(right, [item.image for item, _ in rows]), 1),
+        "interval": round(100 * clustered_interval(right, photos), 1) if len(set(photos)) > 1 else None,
         "calibration_error": round(calibration_error(right, [a.confidence if a else 0 for _, a in rows]), 3),
         "same_as_english": _percent(same) if same else None,
         "by_type": {group: _percent(flags) for group, flags in sorted(groups.items())},

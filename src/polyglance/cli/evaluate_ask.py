@@ -15,6 +15,7 @@ from polyglance.errors import InputError
 from polyglance.files import replacing
 from polyglance.processes import is_main_process
 from polyglance.results import Answer
+from polyglance.tables import read_lines
 from polyglance.terminal import say
 from polyglance.text import printable
 
@@ -36,6 +37,9 @@ def xgqa(
     """Accuracy on xGQA or GQA, by language and question type."""
     if lang and len(data) > 1:
         raise typer.BadParameter("--lang names the language of one file only.")
+    if predictions and predictions.exists() and any("answer_english" not in line for line in read_lines(predictions)):
+        # In `eval semeval`, this option names a file to read.
+        raise InputError(f"--predictions is written to, and {predictions} holds something else. Choose another name.")
 
     from polyglance.ask.answerer import Answerer
     from polyglance.ask.choices import read_answers
@@ -60,6 +64,9 @@ def xgqa(
     if predictions:
         with replacing(predictions) as scratch:
             scratch.write_text("".join(json_line(answer.to_dict()) for answer in kept), "utf-8")
+    for code, score in scores.items():
+        if score["refused"]:
+            say(f"{code}: {score['refused']:,} of the questions could not be read, and count as wrong.", "yellow")
     others = [score["accuracy"] for code, score in scores.items() if code != "en"]
     if as_json:
         print_json({"languages": scores, "mean_without_english": round(mean(others), 2) if others else None})
@@ -68,7 +75,7 @@ def xgqa(
     table = Table("", "Questions", "Accuracy", *map(printable, kinds), "ECE", box=None)
     for code, score in scores.items():
         by_type = (str(score["by_type"].get(kind, "")) for kind in kinds)
-        accuracy = f"{score['accuracy']:.1f} ± {score['interval']}"
+        accuracy = f"{score['accuracy']:.1f}" + ("" if score["interval"] is None else f" ± {score['interval']}")
         table.add_row(code, str(score["questions"]), accuracy, *by_type, str(score["calibration_error"]))
     if len(others) > 1:
         table.add_row("mean, not en", "", f"{mean(others):.1f}")
