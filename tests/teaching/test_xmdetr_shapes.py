@@ -14,7 +14,9 @@ from polyglance.teaching.objectives.detection import generalised_iou
 from polyglance.teaching.request import Request
 from polyglance.teaching.teach import teach
 
-SCENES = [shapes.draw_scene(random.Random(f"unseen {index}")) for index in range(60)]
+# Training differs with the CPU and the precision, and misses up to 2% of scenes. With this many, the bounds below
+# (95% and 90%) lie several standard errors under that.
+SCENES = [shapes.draw_scene(random.Random(f"unseen {index}")) for index in range(200)]
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +69,13 @@ def ask_all(answerer, language):
 
 def test_the_small_mdetr_answers_and_points_in_english(checkpoint):
     answers = ask_all(Answerer(checkpoint), "en")
-    assert sum(is_right(scene, answer, scene.word) for scene, answer in zip(SCENES, answers, strict=True)) >= 57
+    assert sum(is_right(scene, answer, scene.word) for scene, answer in zip(SCENES, answers, strict=True)) >= 190
 
 
 def test_answers_boxes_and_spans_are_right_in_the_invented_language(checkpoint, pack):
     answers = ask_all(Answerer(checkpoint, [pack]), "xx")
     right = [is_right(s, answer, shapes.INVENTED[s.word]) for s, answer in zip(SCENES, answers, strict=True)]
-    assert sum(right) >= 54
+    assert sum(right) >= 180
     assert all(each.understood_as is None and each.answer == shapes.INVENTED[each.answer_english] for each in answers)
 
 
