@@ -93,7 +93,7 @@ def teach(
     except KeyboardInterrupt:
         say("Stopped. Run the same command to resume.", "yellow")
         sys.exit(130)
-    if is_main_process():
+    if is_main_process() and report.after:
         table = Table("Held-out score", "Before", "After", box=None)
         for name, after in report.after.items():
             table.add_row(name, f"{report.before.get(name, float('nan')):.3f}", f"{after:.3f}")
