@@ -135,7 +135,7 @@ _pillow_limit = _PillowLimit()
 
 @contextmanager
 def _opened(source: ImageSource, name: str | None) -> Iterator[Image.Image]:
-    name = name or source_name(source) or "The photo"
+    name = name or source_name(source) or "The input"
     too_large = f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         with _pillow_limit, _open(source, name) as image:
