@@ -94,3 +94,9 @@ def test_photos_that_share_a_pass_keep_their_own_answers_and_boxes(answerer):
         assert (together.answer, len(together.evidence)) == (alone.answer, len(alone.evidence))
         for one, other in zip(together.evidence, alone.evidence, strict=True):
             assert one.box == pytest.approx(other.box, abs=8)
+
+
+def test_an_unknown_noun_lowers_the_confidence_and_is_not_read_as_a_swear_word(answerer):
+    known, unknown = (answerer.ask(COFFEE, f"Какого цвета {noun}?", "ru") for noun in ("ложка", "куздра"))
+    assert unknown.confidence < min(0.3, known.confidence)
+    assert "fuck" not in unknown.understood_as

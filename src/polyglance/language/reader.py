@@ -27,6 +27,8 @@ SPECIAL_PIECES = ("[PAD]", "[UNK]", "[START]", "[END]")
 _NEW_CHARACTERS = 1_000_000
 _HINT_WEIGHTS = {1: (1.0,), 2: (0.65, 0.5), 3: (0.55, 0.4, 0.35)}
 _BATCH = 128
+# Sentence corpora hold these, and the guess at an unknown word is shown to the user as what they asked.
+_NEVER_GUESSED = frozenset({"ass", "bitch", "cock", "cunt", "damn", "dick", "fuck", "fucking", "idiot", "sexy", "shit"})
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Reader:
         network.load_state_dict(tensors)
         reader = cls(network, pieces, encoder)
         if frozen:
+            network.piece_bias.data[torch.tensor([piece in _NEVER_GUESSED for piece in pieces])] = -1e4
             pack_linears(network.to(choose_dtype(encoder.device)).eval().requires_grad_(False))
         return reader
 
