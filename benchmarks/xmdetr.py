@@ -77,7 +77,7 @@ def runs(data: Path, out: Path) -> Iterator[tuple[str, Request]]:
         return Request((language,), inputs, method="xmdetr", images=data / "genome/images")
 
     def paper(language: str, preset: str) -> Request:
-        return replace(base(language), steps=200 if preset in "ab" else 400, settings=SHORT | {"preset": preset})
+        return replace(base(language), steps=40 if preset in "ab" else 400, settings=SHORT | {"preset": preset})
 
     for language in LANGUAGES:
         quick = base(language, data / f"languages/{language}/dictionary.tsv.gz")
@@ -99,7 +99,7 @@ def runs(data: Path, out: Path) -> Iterator[tuple[str, Request]]:
     for language in LANGUAGES:
         for preset in "abcd":
             yield f"{language}-{preset}", paper(language, preset)
-    yield "de-d", (german := paper("de", "d"))
+    yield "de-d", (german := replace(paper("de", "d"), steps=100))
     inputs = {**german.inputs, "captions": (class_names(data, out, "de"),)}
     settings = SHORT | {"preset": "e", "batch": 32, "row_rate": 2.5e-3, "rate": 5e-4}
     yield "de-e", replace(german, inputs=inputs, start=out / "de-d", steps=50, settings=settings)
