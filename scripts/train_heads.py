@@ -74,7 +74,7 @@ def box_views(network: BlipNetwork, data: Path, wordnet: Path, scratch: Path) ->
     jobs = [(*photo, crop) for crop in (None, rng, rng, rng) for photo in photos]
     jobs += [(*photo, crop) for crop in (None, rng) for photo in labelled]
     return tuple(
-        [view for job in track(part, "Encoding") if (view := make_view(network, ANSWERS.photo_size, *job))]
+        [view for job in track(part, "Encoding") if (view := make_view(network, network.native_size, *job))]
         for part in (jobs, [(*photo, crop) for crop in (None, rng) for photo in held_out])
     )
 
@@ -84,7 +84,7 @@ def answer_cases(network: BlipNetwork, data: Path) -> tuple[list[Case], list[Cas
     device, dtype = network.device, choose_dtype(network.device)
     boxes = load_part(BoxHead(), "boxes", device).to(dtype)
     heads = Heads(load_part(PhraseParser(), "phrases", device), boxes, AnswerHead().to(device))
-    model = BlipModel(network, heads, ANSWERS.name, ANSWERS.photo_size)
+    model = BlipModel(network, heads, ANSWERS.name, network.native_size)
     by_word: dict[str, list[str]] = {}
     for question in read_questions(data / "english/vqav2.jsonl.gz"):
         for word in () if is_held_out(question.text) else set(folded_words(question.text)) - GRAMMAR_WORDS:

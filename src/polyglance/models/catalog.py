@@ -10,7 +10,7 @@ from polyglance.terminal import say
 
 @dataclass(frozen=True)
 class DefaultModel:
-    """`photo_size` is the side that photos are scaled to. Mean and deviation come from the model's own files."""
+    """`photo_size` is the side that photos are scaled to. BLIP's, and any mean and deviation, are in its own files."""
 
     name: str
     files: tuple[str, ...]
@@ -18,7 +18,7 @@ class DefaultModel:
 
 
 _TEXT_FILES = ("config.json", "tokenizer.json", "model.safetensors")
-ANSWERS = DefaultModel("Salesforce/blip-vqa-base", (*_TEXT_FILES, "preprocessor_config.json"), photo_size=384)
+ANSWERS = DefaultModel("Salesforce/blip-vqa-base", (*_TEXT_FILES, "preprocessor_config.json"))
 MATCHING = DefaultModel(
     "google/siglip2-base-patch16-224", (*_TEXT_FILES, "preprocessor_config.json", "tokenizer_config.json"), 224
 )

@@ -17,7 +17,7 @@ def load_answer_model(model: str | None, device: torch.device) -> AnswerModel:
     if model and (path := Path(model).expanduser()).is_file():
         return MdetrModel(path, device)
     network = BlipNetwork.load(model or ANSWERS.name, device)
-    if network.name == ANSWERS.name:
-        return BlipModel(network, Heads.load(device), network.name, network.native_size)
-    say(f"The box head was trained for {ANSWERS.name}, so {model} answers without evidence.", "yellow")
-    return BlipModel(network, None, network.name, network.native_size)
+    heads = Heads.load(device) if network.name == ANSWERS.name else None
+    if heads is None:
+        say(f"The box head was trained for {ANSWERS.name}, so {model} answers without evidence.", "yellow")
+    return BlipModel(network, heads, network.name, network.native_size)
